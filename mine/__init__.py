@@ -1,0 +1,37 @@
+"""Mutual information neural estimation. The public names load on first use, so importing is quick."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mine import tasks as tasks
+    from mine.errors import GradientHealthError as GradientHealthError
+    from mine.errors import InputError as InputError
+
+_HOMES = {
+    "estimate": "mine.api",
+    "Result": "mine.result",
+    "load_critic": "mine.fitted",
+    "MILoss": "mine.nn.loss",
+    "EMALogMeanExp": "mine.nn.ema",
+    "GeM": "mine.nn.pooling",
+    "reverse_gradient": "mine.nn.reversal",
+    "GradientHealth": "mine.health.callback",
+    "check_function": "mine.health.function_check",
+    "InputError": "mine.errors",
+    "GradientHealthError": "mine.errors",
+}
+__all__ = ["tasks"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name == "tasks":
+        return import_module("mine.tasks")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'mine' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,77 @@
+"""What the rest of the project sees of a user's data: clean rows of one of three kinds."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from mine.errors import Notice
+
+
+class RowStore(Protocol):
+    """Rows that need not be in memory. A NumPy array is one; so is a memory map or a list of image files."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        """The rows at an array of indices, in that order, as floats."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Numeric and categorical columns. Either group may be empty, and a constant column is in neither."""
+
+    numeric: RowStore  # (N, D), finite; float64 unless the source is float32 or narrower
+    numeric_names: tuple[str, ...]
+    codes: np.ndarray  # (N, C) int64, indices into `categories`
+    categorical_names: tuple[str, ...]
+    categories: tuple[tuple[str, ...], ...]
+    ordered: bool = False  # a label inferred from whole numbers: its codes follow the numbers' order
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def is_label(self) -> bool:
+        return not self.numeric_names and len(self.categorical_names) == 1
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.numeric_names and not self.categorical_names
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: RowStore  # (N, C, H, W), finite, on any scale
+
+    def __len__(self) -> int:
+        return self.pixels.shape[0]
+
+
+@dataclass(frozen=True)
+class Sequences:
+    steps: RowStore  # (N, C, L); NaN marks the padding after each sequence's end, and nothing else
+
+    def __len__(self) -> int:
+        return self.steps.shape[0]
+
+
+Variable = Table | Images | Sequences
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The rows of one question: I(x; y), or I(x; y | given)."""
+
+    x: Variable
+    y: Variable
+    source_rows: np.ndarray  # (N,) each row's position in the user's input, before any were dropped
+    given: Table | None = None
+    groups: np.ndarray | None = None  # (N,) int64 codes; rows of one group depend on each other
+    time_gap: int | None = None  # rows are in time order, and this many apart count as independent
+    notices: tuple[Notice, ...] = ()
+    true_mi: float | None = None  # nats, for built-in tasks
+
+    def __len__(self) -> int:
+        return len(self.source_rows)
