@@ -1,0 +1,1 @@
+"""Processes on a shared machine: signals, ranks and SLURM."""

@@ -1,0 +1,55 @@
+"""The process's stop flag. A signal sets it, and the job looks at it wherever it can save and resume."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from mine.errors import Interrupted
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+_IMPATIENCE_SECONDS = 2.0  # launchers repeat a Ctrl-C at once; only a later one comes from the user
+
+
+class StopFlag:
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
+        self._since = 0.0
+        self._at_once = False
+
+    def listen(self) -> None:
+        """Take over the stop signals. That is for the command line to do, never for a library call."""
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._handle)
+
+    def set(self, number: int) -> None:
+        if self.signal is None:
+            self.signal, self._since = signal.Signals(number), time.monotonic()
+
+    def raise_if_set(self) -> None:
+        if self.signal is not None:
+            raise Interrupted(f"stopped by {self.signal.name}")
+
+    @contextmanager
+    def at_once(self, enabled: bool = True) -> Iterator[None]:
+        """Stop in the middle of this block, which has nothing to save; with False, wait for the next look."""
+        before, self._at_once = self._at_once, enabled
+        try:
+            if enabled:
+                self.raise_if_set()
+            yield
+        finally:
+            self._at_once = before
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        first = self.signal is None
+        self.set(number)
+        if first and self._at_once:
+            self.raise_if_set()
+        if number == signal.SIGINT and time.monotonic() - self._since > _IMPATIENCE_SECONDS:
+            os._exit(75)  # as safe as kill -9: every file is replaced atomically
+
+
+stop = StopFlag()
