@@ -1,0 +1,99 @@
+"""The process that mirrors records to MLflow while a job trains. `Courier` starts it.
+
+Each line of its input names a folder to send now, and to watch until its run ends. It prints a line once it has
+started, and one after each attempt. When its input closes, even because the job was killed, it sends once more.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any
+
+from mine.reporting.record import Record
+from mine.reporting.store import describe_error, sqlite_path, tracking_uri
+
+if TYPE_CHECKING:
+    from mine.reporting.mirror import Mirror
+
+SECONDS_BETWEEN_ROUNDS = 2.0
+SECONDS_TO_OUTLIVE_JOB = 30.0
+
+
+class Relay:
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self.mirror: Mirror | None = None
+        self.watched: dict[str, int | None] = {}  # folder -> the size of its record when it was last sent
+        self.requests: SimpleQueue[str | None] = SimpleQueue()
+        self.reports = os.dup(sys.stdout.fileno())
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what libraries print is no report
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._prepare()
+        job_lives = True
+        while job_lives:
+            job_lives = self._take_requests()
+            for folder, sent in list(self.watched.items()):
+                if not job_lives or sent != Record(Path(folder)).size():
+                    self._send(folder)
+
+    def _listen(self) -> None:
+        for line in sys.stdin:
+            self.requests.put(json.loads(line))
+        self.requests.put(None)
+        threading.Timer(SECONDS_TO_OUTLIVE_JOB, os._exit, [1]).start()
+
+    def _prepare(self) -> None:
+        """Do the slow local work first, so that the job can tell it from a store that does not answer."""
+        from mine.reporting import mirror
+
+        if database := sqlite_path(self.uri):
+            with suppress(Exception):  # the first attempt to send meets the same error, and reports it
+                mirror.ensure_store(database)
+        self._report()
+
+    def _take_requests(self) -> bool:
+        try:
+            request = self.requests.get(timeout=SECONDS_BETWEEN_ROUNDS)
+            while request is not None:
+                self.watched[request] = None
+                request = self.requests.get_nowait()
+        except Empty:
+            return True
+        return False
+
+    def _send(self, folder: str) -> None:
+        from mine.reporting.mirror import Mirror
+
+        size = Record(Path(folder)).size()
+        try:
+            self.mirror = self.mirror or Mirror(self.uri)
+            run_id, status = self.mirror.send(Path(folder))
+        except Exception as error:
+            self._report(folder=folder, error=describe_error(error, self.uri))
+            return
+        self.watched[folder] = size
+        if status != "RUNNING" and size == Record(Path(folder)).size():
+            del self.watched[folder]
+        self._report(folder=folder, error=None, run_id=run_id, size=size)
+
+    def _report(self, **fields: Any) -> None:
+        with suppress(OSError):  # the job has gone
+            os.write(self.reports, json.dumps(fields).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    # A scheduler signals every process of a job, and this one has yet to say that the job was stopped.
+    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    try:
+        Relay(tracking_uri()).serve()
+    finally:
+        os._exit(0)  # without waiting for the timer, or for MLflow's threads
