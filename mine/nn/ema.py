@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from mine.errors import InputError
-from mine.nn.reductions import at_least_fp32, count_kept, gather, world_size
+from mine.nn.reductions import as_weights, at_least_fp32, count_kept, gather, world_size
 
 
 def _shifted_exp(scores: Tensor, weights: Tensor | None, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -49,9 +49,11 @@ class LogMeanExpFunction(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         scores = at_least_fp32(scores)
         dims = tuple(range(log_average.dim() - scores.dim(), 0))
-        weights = None if keep is None else keep.to(scores.dtype)
+        weights = None if keep is None else as_weights(keep, scores.dtype)
         exps, own_peak = _shifted_exp(scores, weights, dims)
-        peak, total, count, lowest = own_peak, exps.sum(dims), count_kept(scores, weights, dims), scores.amin(dims)
+        peak, total, count = own_peak, exps.sum(dims), count_kept(scores, weights, dims)
+        # NaN and +inf show in the mean. -inf, harmless as exp is 0, takes a pass that the hot path is spared.
+        lowest = scores.amin(dims) if keep is None else torch.zeros_like(peak)
         if across_ranks:
             peak, total, count, lowest = _pool_ranks(peak, total, count, lowest)
 

@@ -48,9 +48,9 @@ class ImageEncoder(nn.Module):
         _keep_variance(self.convolutions)
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = _with_coordinates(images)
+        maps = _with_coordinates(images).contiguous(memory_format=torch.channels_last)  # the faster layout
         for depth, layer in enumerate(self.convolutions):
-            stride = [2 if side > (4 if depth else 16) else 1 for side in maps.shape[2:]]
+            stride = [2 if side > (2 if depth else 16) else 1 for side in maps.shape[2:]]
             maps = functional.conv2d(maps, layer.weight, layer.bias, stride, padding=1).relu()
         return self.output(self.pooling(maps))
 
