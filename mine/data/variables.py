@@ -15,7 +15,7 @@ class RowStore(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, rows: Any, /) -> np.ndarray:
-        """The rows at an array of indices, in that order, as floats."""
+        """The rows at a slice or an array of indices, in that order, as floats."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Table:
     categorical_names: tuple[str, ...]
     categories: tuple[tuple[str, ...], ...]
     ordered: bool = False  # a label inferred from whole numbers: its codes follow the numbers' order
+    input_names: tuple[str, ...] = ()  # every column as the user gave it, in order, constant ones too
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -44,6 +45,7 @@ class Table:
 @dataclass(frozen=True)
 class Images:
     pixels: RowStore  # (N, C, H, W), finite, on any scale
+    channels_last: bool = False  # in the user's input
 
     def __len__(self) -> int:
         return self.pixels.shape[0]
@@ -52,6 +54,7 @@ class Images:
 @dataclass(frozen=True)
 class Sequences:
     steps: RowStore  # (N, C, L); NaN marks the padding after each sequence's end, and nothing else
+    channels_last: bool = False  # in the user's input
 
     def __len__(self) -> int:
         return self.steps.shape[0]

@@ -1,0 +1,19 @@
+# Your own data. docs/data.md explains each key.
+defaults: [_common, _self_]
+
+source: file
+path: null       # a file, or a folder of images with one subfolder per class
+x_path: null     # where x is, if not in `path`
+y_path: null
+x: null          # columns or arrays, by name or pattern; null: all the rest
+y: null
+given: null      # columns to condition on
+groups: null     # the column that names each row's subject
+id: null         # the column on which to join the files
+
+# Null means: work it out from the file, or stop if it is ambiguous.
+sheet: null
+header: null     # the line that holds the names, from 1; false if there is none
+delimiter: null
+decimal: null    # point or comma
+encoding: null

@@ -1,0 +1,5 @@
+# x at time t against y at time t + lag, for each lag from first to last.
+kind: lags
+first: -5
+last: 5
+step: 1

@@ -1,0 +1,3 @@
+# Each column or array of x against y, ranked.
+kind: screen
+sets: null  # named sets of columns to screen instead, such as {size: [height, width], colour: [rgb_*]}

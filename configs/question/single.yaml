@@ -1,0 +1,2 @@
+# One estimate: all of x against y.
+kind: single

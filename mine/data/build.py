@@ -1,0 +1,160 @@
+"""From the user's columns to clean Pairs. Files and Python objects both come this way."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mine.data.cells import Categories, is_numeric, read_column
+from mine.data.dependence import dependence_notices, measure_gap
+from mine.data.drafts import Reading, draft, find_gaps, store_of, take
+from mine.data.limits import MIN_ROWS
+from mine.data.settings import DataOptions
+from mine.data.sketch import combined
+from mine.data.sources import Column, Inputs, Selection, find, matches
+from mine.data.tables import draft_table, scalar_names, tidy_table, varies
+from mine.data.variables import Pairs, Table, Variable
+from mine.errors import InputError, Notice
+
+SIDES = ("x", "y", "given")
+
+
+def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) -> Pairs:
+    inputs = sorted_by_time(inputs, options)
+    columns = {role: selection.columns() for role, selection in inputs.selections.items()}
+    check_lengths(columns)
+    readings = {side: _reading(inputs.selections[side], options, progress) for side in SIDES if side in columns}
+    variables = {side: draft(columns[side], reading) for side, reading in readings.items()}
+    if inputs.groups:
+        variables["groups"] = _group_table(columns["groups"])
+
+    kept, notices = _complete_rows(variables, columns, options)
+    if len(kept) < len(variables["x"]):
+        variables = {role: take(variable, kept) for role, variable in variables.items()}
+    for side, reading in readings.items():
+        variables[side], found = _tidy(variables[side], reading)
+        notices += found
+
+    given, groups = variables.get("given"), variables.get("groups")
+    pairs = Pairs(
+        x=variables["x"],
+        y=variables["y"],
+        source_rows=kept if inputs.x.rows is None else inputs.x.rows[kept],
+        given=given if isinstance(given, Table) else None,
+        groups=combined(np.zeros(len(kept), np.int64), *groups.codes.T) if isinstance(groups, Table) else None,
+        notices=(*inputs.notices, *notices),
+        true_mi=inputs.true_mi,
+    )
+    return _with_dependence(pairs, options)
+
+
+def check_kind_names(inputs: Inputs, options: DataOptions) -> None:
+    """A misspelt name in data.categorical or data.numeric must not pass unnoticed."""
+    sides = [selection for role, selection in inputs.selections.items() if role in SIDES]
+    names = [label for side in sides for name in side.source.names for label in (name, side.label(name))]
+    names = list(dict.fromkeys(names))
+    categorical = find(options.categorical, names, "data.categorical", "the data")
+    if both := set(categorical) & set(find(options.numeric, names, "data.numeric", "the data")):
+        raise InputError(f"{min(both)!r} is in both data.categorical and data.numeric. Take it out of one.")
+
+
+def check_lengths(columns: dict[str, list[Column]]) -> int:
+    """The number of rows, which all columns must share."""
+    for role, group in columns.items():
+        if not group or 0 in group[0].shape[1:]:
+            raise InputError(f"{role} has no columns. Give it at least one.")
+    first = columns["x"][0]
+    rows = first.shape[0]
+    for role, column in ((role, column) for role, group in columns.items() for column in group):
+        if column.shape[0] != rows:
+            raise InputError(
+                f"x has {rows:,} rows ({first}, shape {first.shape}) but {role} has {column.shape[0]:,} ({column}, "
+                f"shape {column.shape}). Their lengths must be equal, with rows along the first axis; "
+                "files can also be joined with data.id."
+            )
+    if rows < MIN_ROWS:
+        raise InputError(f"Too few rows: there are {rows}, and an estimate needs at least {MIN_ROWS}. Use more data.")
+    return rows
+
+
+def sorted_by_time(inputs: Inputs, options: DataOptions) -> Inputs:
+    if inputs.time is None:
+        return inputs
+    (column,) = inputs.time.columns()
+    if len(column.shape) > 1:
+        column = replace(column, values=column.values[:].reshape(-1))
+    check_lengths({"x": replace(inputs.x, names=inputs.x.names[:1]).columns(), "time": [column]})
+    times = column.values if is_numeric(column.values) else read_column(column, options.missing_values, True)
+    assert not isinstance(times, Categories)
+    if np.isnan(times).any():
+        raise InputError(f"The time is missing in {column} at {column.place(int(np.isnan(times).argmax()))}. Fill it.")
+    check_lengths({"x": [column], "y": inputs.y.columns()})
+    return replace(inputs, time=None).take(np.argsort(times, kind="stable"))
+
+
+def _reading(selection: Selection, options: DataOptions, progress: bool) -> Reading:
+    def named(wanted: Sequence[str]) -> set[str]:
+        aliases = {alias: selection.label(name) for name in selection.names for alias in (name, selection.label(name))}
+        return {aliases[hit] for entry in wanted for hit in matches(entry, list(aliases))}
+
+    return Reading(
+        side=selection.role,
+        kind={"x": options.x_kind, "y": options.y_kind}.get(selection.role, "table"),
+        channels=options.channels,
+        categorical=named(options.categorical),
+        numeric=named(options.numeric),
+        missing_values=options.missing_values,
+        image_size=options.image_size,
+        progress=progress,
+    )
+
+
+def _group_table(columns: list[Column]) -> Table:
+    return draft_table(columns, {name for column in columns for name in scalar_names(column)}, (), None)
+
+
+def _complete_rows(
+    variables: dict[str, Variable], columns: dict[str, list[Column]], options: DataOptions
+) -> tuple[np.ndarray, list[Notice]]:
+    gaps = np.zeros(len(variables["x"]), bool)
+    counts: Counter[str] = Counter()
+    for role, variable in variables.items():
+        found, by_name = find_gaps(variable, columns[role][0], role)
+        if found.any() and options.missing == "refuse":
+            raise InputError(
+                f"{role} has missing values (NaN) in {_worst(by_name)}, first at "
+                f"{columns[role][0].place(int(found.argmax()))}. Fill them, or drop those rows with data.missing=drop."
+            )
+        gaps |= found
+        counts |= by_name
+    kept = np.flatnonzero(~gaps)
+    if not gaps.any():
+        return kept, []
+    summary = f"{gaps.sum():,} of {len(gaps):,} rows have missing values, in {_worst(counts)}"
+    if len(kept) < MIN_ROWS:
+        raise InputError(f"Too few rows are left: {summary}. Leave out columns that are empty, or fill their gaps.")
+    advice = "The estimate holds for the complete rows only; data.missing=refuse stops instead."
+    return kept, [Notice("rows_dropped", f"{summary}, and were dropped. {advice}")]
+
+
+def _worst(counts: Counter[str]) -> str:
+    shown = ", ".join(f"{name!r} ({count:,})" for name, count in counts.most_common(5))
+    return shown if len(counts) <= 5 else f"{shown} and {len(counts) - 5:,} more columns"
+
+
+def _tidy(variable: Variable, reading: Reading) -> tuple[Variable, list[Notice]]:
+    if isinstance(variable, Table):
+        return tidy_table(variable, reading.side, reading.numeric)
+    if varies(store_of(variable)).any():
+        return variable, []
+    empty = Table(np.empty((len(variable), 0)), (), np.empty((len(variable), 0), np.int64), (), ())
+    return empty, [Notice("constant_column", f"Every row of {reading.side} is the same, so it carries no information.")]
+
+
+def _with_dependence(pairs: Pairs, options: DataOptions) -> Pairs:
+    if pairs.groups is not None:
+        return pairs
+    if options.in_time_order:
+        return replace(pairs, time_gap=measure_gap(pairs) if options.time_gap is None else options.time_gap)
+    return replace(pairs, notices=pairs.notices + dependence_notices(pairs))

@@ -1,0 +1,116 @@
+"""What one column holds: numbers or categories. That goes by its values, never by its type."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mine.data.numerals import fits, parse_numbers
+from mine.data.sources import Column
+from mine.errors import InputError
+
+MISSING = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n", "?")
+# Among words these can be real categories, such as a treatment of "none".
+MISSING_NUMBER = (*MISSING, "none", "nil", "missing", "-", "--", "–", "—", ".")
+_COMPLEX = r"^\(?[-+\d.eE ]*\d\.?[ij]\)?$"
+
+
+@dataclass(frozen=True)
+class Categories:
+    codes: np.ndarray  # (N,) int64; -1 where missing
+    names: tuple[str, ...]
+
+
+def spell(value: Any) -> str | None:
+    """A value as text, the same for 3, 3.0 and "3". None if it is missing."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return None
+    if isinstance(value, float | np.floating):
+        return str(int(value)) if float(value).is_integer() else repr(float(value))
+    return str(int(value)) if isinstance(value, bool | np.bool_) else str(value)
+
+
+def as_text(values: Any) -> pa.Array:
+    """Trimmed text, null where a cell is empty."""
+    if not isinstance(values, pa.Array):
+        values = pa.array([spell(value) for value in values.tolist()], pa.large_string())
+    text = pc.utf8_trim_whitespace(values)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def is_numeric(values: Any) -> bool:
+    return not isinstance(values, pa.Array) and values.dtype.kind in "biufc"
+
+
+def read_categories(column: Column, missing: Sequence[str] | None) -> Categories:
+    spellings = MISSING if missing is None else missing
+    if is_numeric(column.values):  # spell each distinct value once, not each row
+        distinct, inverse = np.unique(column.values, return_inverse=True)
+        present = _without(as_text(distinct), spellings)
+        kept = present.is_valid().to_numpy(zero_copy_only=False)
+        return Categories(np.where(kept, kept.cumsum() - 1, -1)[inverse], tuple(present.drop_null().to_pylist()))
+    text = _without(as_text(column.values), spellings)
+    names = pc.unique(text).drop_null().sort()
+    order = parse_numbers(names, column) if fits(names, r"^-?\d+(\.\d+)?$").all() else np.arange(len(names))
+    names = names.take(np.argsort(order, kind="stable"))
+    codes = pc.index_in(text, names).fill_null(-1).to_numpy().astype(np.int64)
+    return Categories(codes, tuple(names.to_pylist()))
+
+
+def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: bool) -> np.ndarray | Categories:
+    """Numbers (N,) with NaN for gaps if most cells are numbers or dates, and else categories."""
+    values = column.values
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
+        return (values - origin) / np.timedelta64(1, "s")
+    text = _without(as_text(values), MISSING_NUMBER if missing is None else missing)
+    present = text.is_valid().to_numpy(zero_copy_only=False)
+    numbers = _numbers(text, present, column)
+    stray = present & np.isnan(numbers)
+    if not stray.any() and (present.any() or must_be_numeric):
+        return numbers
+    if not must_be_numeric and stray.sum() >= present.sum() / 2 and not _has_many_numbers(numbers, text, stray):
+        return read_categories(column, missing)
+    row = int(stray.argmax())
+    others = f", like {stray.sum() - 1:,} more of its cells" if stray.sum() > 1 else ""
+    raise InputError(
+        f"In {column}, {text[row].as_py()[:60]!r} at {column.place(row)} is not a number{others}. Correct it, "
+        f"list it in data.missing_values, or read the column as categories with data.categorical=[{column.name}]."
+    )
+
+
+def _has_many_numbers(numbers: np.ndarray, text: pa.Array, stray: np.ndarray) -> bool:
+    """Measurements among which a few words such as "<LOD" recur, however often."""
+    return len(np.unique(numbers[~np.isnan(numbers)])) > 10 * max(2, len(pc.unique(text.filter(stray))))
+
+
+def _numbers(text: pa.Array, present: np.ndarray, column: Column) -> np.ndarray:
+    numbers = parse_numbers(text, column)
+    if not (present & np.isnan(numbers)).any():
+        return numbers
+    if fits(text, "^(?i:true|false)$").sum() == present.sum():
+        return np.where(present, fits(text, "^(?i:true)$"), np.nan)
+    if fits(text, _COMPLEX).sum() > present.sum() / 2:
+        return np.array([_complex(cell) for cell in text.to_pylist()])
+    from mine.data.dates import looks_like_date, parse_dates  # loads pandas
+
+    return parse_dates(text, column) if looks_like_date(text).sum() > present.sum() / 2 else numbers
+
+
+def _complex(cell: str | None) -> complex:
+    try:
+        return complex((cell or "").replace(" ", "").replace("i", "j"))
+    except ValueError:
+        return complex("nan")
+
+
+def _without(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
+    unwanted = pa.array([spelling.lower() for spelling in spellings], text.type)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), unwanted), None, text)

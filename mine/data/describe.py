@@ -1,0 +1,64 @@
+"""What was read: in words for the user, and as a digest for telling whether it has changed."""
+
+import hashlib
+import zlib
+
+import numpy as np
+
+from mine.data.drafts import store_of
+from mine.data.sources import listing
+from mine.data.stores import chunks
+from mine.data.variables import Images, Pairs, Sequences, Table, Variable
+
+
+def describe(pairs: Pairs) -> str:
+    lines = [f"Read {len(pairs):,} rows{_dependence(pairs)}."]
+    lines += [f"  {side}: {_describe(variable, side)}" for side, variable in _sides(pairs).items()]
+    return "\n".join(lines)
+
+
+def _sides(pairs: Pairs) -> dict[str, Variable]:
+    return {"x": pairs.x, "y": pairs.y} | ({} if pairs.given is None else {"given": pairs.given})
+
+
+def _dependence(pairs: Pairs) -> str:
+    if pairs.groups is not None:
+        return f" in {len(np.unique(pairs.groups)):,} groups"
+    return "" if pairs.time_gap is None else f" in time order, to be split with a gap of {pairs.time_gap:,}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _describe(variable: Variable, side: str) -> str:
+    keys = f"(data.{side}_kind and data.channels change this reading)"
+    if isinstance(variable, Images):
+        _, channels, height, width = variable.pixels.shape
+        return f"images {height} high and {width} wide, with {_count(channels, 'channel')} {keys}"
+    if isinstance(variable, Sequences):
+        _, channels, length = variable.steps.shape
+        return f"sequences of up to {_count(length, 'step')}, with {_count(channels, 'channel')} {keys}"
+    if variable.is_constant:
+        return "constant"
+    if variable.is_label:
+        (name,), (classes,) = variable.categorical_names, variable.categories
+        return f"the label {name!r}, with {len(classes):,} classes: {listing(classes, 6)}"
+    kinds = {"numeric column": variable.numeric_names, "categorical column": variable.categorical_names}
+    return " and ".join(f"{_count(len(names), kind)} ({listing(names, 6)})" for kind, names in kinds.items() if names)
+
+
+def fingerprint(pairs: Pairs) -> str:
+    """Changes with any value, and with the rows' order, groups or gap. Reads large data once, in chunks."""
+    digest = hashlib.sha256(repr(pairs.time_gap).encode())
+    for side, variable in _sides(pairs).items():
+        store = store_of(variable)
+        digest.update(repr((side, type(variable).__name__, tuple(map(int, store.shape)))).encode())
+        for _, block in chunks(store):
+            digest.update(zlib.crc32(block.tobytes()).to_bytes(4))  # several times quicker than SHA-256 itself
+        if isinstance(variable, Table):
+            digest.update(repr((variable.numeric_names, variable.categorical_names, variable.categories)).encode())
+            digest.update(variable.codes.tobytes())
+    if pairs.groups is not None:
+        digest.update(pairs.groups.tobytes())
+    return digest.hexdigest()[:16]

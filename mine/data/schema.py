@@ -1,0 +1,128 @@
+"""What a trained critic expects of new rows, and how to read them in the same way."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mine.data.cells import spell
+from mine.data.convert import whole
+from mine.data.drafts import Reading, draft, find_gaps, store_of
+from mine.data.shapes import unpack
+from mine.data.sources import Column, find, listing
+from mine.data.stores import pick_columns, settle
+from mine.data.tables import draft_table, scalar_names
+from mine.data.variables import Images, Sequences, Table, Variable
+from mine.errors import InputError
+
+
+def schema_of(variable: Variable) -> dict[str, Any]:
+    """Plain values, for JSON."""
+    if isinstance(variable, Table):
+        return {
+            "kind": "table",
+            "input_names": list(variable.input_names or variable.numeric_names + variable.categorical_names),
+            "numeric_names": list(variable.numeric_names),
+            "categorical_names": list(variable.categorical_names),
+            "categories": [list(names) for names in variable.categories],
+            "ordered": variable.ordered,
+        }
+    return {
+        "kind": "images" if isinstance(variable, Images) else "sequences",
+        "shape": [int(size) for size in store_of(variable).shape[1:]],
+        "channels_last": variable.channels_last,
+    }
+
+
+def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
+    """New rows with the columns, categories and sizes of `schema`. Gaps are refused, so that no row moves."""
+    selection = whole(values, side)
+    if schema["kind"] == "table" and selection.source.named:
+        wanted = {name.rsplit("[", 1)[0] for name in schema["input_names"]} | set(schema["input_names"])
+        selection = replace(selection, names=tuple(name for name in selection.names if name in wanted))
+        if not selection.names:
+            raise InputError(
+                f"{side} lacks the columns that the critic was trained on: {listing(schema['input_names'])}."
+            )
+    columns = selection.columns()
+    if not columns or not columns[0].shape[0]:
+        raise InputError(f"{side} is empty. Pass at least one row.")
+    variable = _table(columns, schema, side) if schema["kind"] == "table" else _array(columns, schema, side)
+    gaps, _ = find_gaps(variable, columns[0], side)
+    if gaps.any():
+        raise InputError(f"{side} has a missing value at {columns[0].place(int(gaps.argmax()))}. Fill it or drop it.")
+    return variable
+
+
+def _array(columns: list[Column], schema: dict[str, Any], side: str) -> Variable:
+    shape = tuple(schema["shape"])
+    variable = draft(
+        columns, Reading(side, schema["kind"], "last" if schema["channels_last"] else "first", image_size=shape)
+    )
+    found = store_of(variable).shape[1:]
+    fixed = 1 if isinstance(variable, Sequences) else 3  # sequences may have any length
+    if found[:fixed] != shape[:fixed]:
+        raise InputError(
+            f"{side} has {schema['kind']} of shape {found}, but the critic expects {shape}, channels first."
+        )
+    return variable
+
+
+def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
+    columns = [unpack(column)[0] for column in columns]
+    if not columns[0].source.named:
+        columns = _named_by_position(columns, schema["input_names"], side)
+    numeric, categorical = schema["numeric_names"], schema["categorical_names"]
+    # Constant columns were left out in training, so they are read as text, which never fails.
+    unused = set(schema["input_names"]) - {*numeric, *(name.rsplit(".", 1)[0] for name in numeric)}
+    table = draft_table(columns, unused, numeric, ())
+    find([*numeric, *categorical], table.numeric_names + table.categorical_names, "The critic's columns", side)
+    positions = {name: position for position, name in enumerate(table.numeric_names)}
+    codes = np.empty((len(table), len(categorical)), np.int64)
+    for position, (name, known) in enumerate(zip(categorical, schema["categories"], strict=True)):
+        codes[:, position] = _recode(table, name, known, side)
+    return Table(
+        numeric=settle(pick_columns(table.numeric, [positions[name] for name in numeric])),
+        numeric_names=tuple(numeric),
+        codes=codes,
+        categorical_names=tuple(categorical),
+        categories=tuple(map(tuple, schema["categories"])),
+        ordered=schema["ordered"],
+        input_names=tuple(schema["input_names"]),
+    )
+
+
+def _named_by_position(columns: list[Column], names: list[str], side: str) -> list[Column]:
+    widths = [len(scalar_names(column)) for column in columns]
+    if sum(widths) != len(names):
+        raise InputError(
+            f"{side} has {sum(widths):,} columns, but the critic was trained on {len(names):,}: {listing(names)}. "
+            f"Pass shape (rows, {len(names)})."
+        )
+    starts = np.cumsum([0, *widths])
+    return [
+        replace(column, name=names[start], parts=tuple(names[start : start + width]))
+        for column, start, width in zip(columns, starts, widths, strict=False)
+    ]
+
+
+def _recode(table: Table, name: str, known: list[str], side: str) -> np.ndarray:
+    position = table.categorical_names.index(name)
+    lookup = {_canonical(category): code for code, category in enumerate(known)}
+    lookup |= {category: code for code, category in enumerate(known)}
+    found = table.categories[position]
+    codes = [lookup.get(category, lookup.get(_canonical(category), -1)) for category in found]
+    if -1 in codes:
+        raise InputError(
+            f"Column {name!r} of {side} has the category {found[codes.index(-1)]!r}, which the critic never saw. "
+            f"It knows {listing(known)}."
+        )
+    return np.array([*codes, -1])[table.codes[:, position]]
+
+
+def _canonical(category: str) -> str:
+    """The same text for "1", "1.0" and "True"."""
+    try:
+        return spell(float({"true": "1", "false": "0"}.get(category.lower(), category))) or category
+    except ValueError:
+        return category
