@@ -1,0 +1,126 @@
+"""GradientHealth: a Lightning callback under which no run fails silently. docs/troubleshooting.md has the codes."""
+
+import os
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, SingleDeviceStrategy, Strategy
+from torch import Tensor
+from torch.optim import Optimizer
+
+from mine.health.codes import Action, resolve
+from mine.health.findings import Findings
+from mine.health.history import History
+from mine.health.monitor import Monitor
+
+
+class GradientHealth(Callback):
+    """Catches faults in a model's gradients within 50 steps, and keeps NaN from its weights.
+
+    It needs nothing from the model, and changes no number in a healthy run. A module may list the
+    custom Functions that it must apply in an attribute, `expected_functions`.
+
+    Args:
+        checks: "raise", "warn" or "off", by code. By default faults raise GradientHealthError and symptoms warn.
+        dump_dir: where to save a batch that gave NaN. By default it is the Trainer's folder, if it uses one.
+    """
+
+    def __init__(
+        self, checks: Mapping[str, Action] | None = None, dump_dir: str | os.PathLike[str] | None = None
+    ) -> None:
+        self._actions = resolve({} if checks is None else checks)
+        self._dump_dir = None if dump_dir is None else os.fspath(dump_dir)
+        self._history = History()
+        self._history_is_stale = False
+        self._monitor: Monitor | None = None
+
+    def summary(self) -> dict[str, Any]:
+        """The last fit's `steps`, `skipped_steps`, `loss_scale`, `warnings` and `notes`, fit for JSON."""
+        if self._monitor:
+            self._monitor.tally()
+        history = self._history
+        return {
+            "steps": history.steps,
+            "skipped_steps": history.skips.total,
+            "loss_scale": history.skips.loss_scale,
+            "warnings": deepcopy(list(history.warnings.values())),
+            "notes": list(history.notes),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values. It raises if the weights are not finite, so that they never replace a good checkpoint."""
+        if self._monitor:
+            self._monitor.tally()
+            self._monitor.check_state()
+        return self._history.to_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._history, self._history_is_stale = History.from_dict(state_dict), False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._history_is_stale:
+            self._history = History()
+        history, self._history_is_stale = self._history, True
+        history.steps = max(history.steps, trainer.fit_loop.epoch_loop._batches_that_stepped)
+        findings = Findings(self._actions, history.warnings, history.notes, aloud=trainer.is_global_zero)
+        self._monitor = None
+        if not _holds_whole_gradients(trainer.strategy):
+            findings.note(f"no check can run under {type(trainer.strategy).__name__}. Check on one device or DDP.")
+        elif findings.wants(*self._actions):
+            self._monitor = Monitor(trainer, pl_module, history, findings, self._dump_dir)
+            self._monitor.check_state()
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if self._monitor:
+            self._monitor.begin_batch(batch, batch_idx)
+
+    def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
+        if self._monitor:
+            self._monitor.guard.see_loss(loss)
+            if self._monitor.audit.active:
+                self._monitor.audit.leaves.before_backward(loss)
+
+    def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._monitor:
+            self._monitor.audit.leaves.after_backward()
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer) -> None:
+        if self._monitor:
+            self._monitor.guard.measure(optimizer)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self._monitor:
+            self._monitor.end_batch()
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._before_checkpoints()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._before_checkpoints()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._monitor:
+            self._monitor.end_fit()
+            self._monitor.close()
+            self._monitor = None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self._monitor:
+            self._monitor.close()
+
+    def _before_checkpoints(self) -> None:
+        """A checkpoint of weights alone does not ask for `state_dict`."""
+        if self._monitor and self._monitor.trainer.state.fn == "fit":
+            self._monitor.audit.cancel()
+            self._monitor.settle()
+            self._monitor.check_state()
+
+
+def _holds_whole_gradients(strategy: Strategy) -> bool:
+    """FSDP, DeepSpeed and tensor parallelism shard the gradients, and XLA would compile at every read."""
+    plain = isinstance(strategy, SingleDeviceStrategy | DDPStrategy) and not isinstance(strategy, DeepSpeedStrategy)
+    return plain and strategy.root_device.type != "xla"

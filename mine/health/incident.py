@@ -1,0 +1,121 @@
+"""Turns a skipped step into an account of it: where the NaN came from, the fix, and a file to reproduce it from."""
+
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from mine.health.findings import Finding, listed
+from mine.health.locate import tensors_in
+from mine.health.replay import Visit, random_state, replay
+
+FORMAT_VERSION = 1
+KEPT_BYTES = 64 * 2**20
+
+FIX = (
+    "Keep that operation's inputs in its domain (clamp before log, sqrt, pow or a division, and use logsumexp for "
+    "sums of exp), clean the data, or lower the learning rate."
+)
+FP16_FIX = "If only fp16 is affected, run that part under torch.autocast(enabled=False), or train in bf16."
+
+
+class Incidents:
+    """Keeps the batches whose steps have not been judged yet, and investigates the bad ones."""
+
+    def __init__(self, trainer: Trainer, model: LightningModule, dump_dir: str | None) -> None:
+        self.trainer, self.model, self.dump_dir = trainer, model, dump_dir
+        self.visits: deque[Visit] = deque(maxlen=1)
+        self._device = model.device
+
+    def keep(self, step: int, batch_idx: int, batch: Any) -> None:
+        self.visits.append(Visit(step, batch_idx, batch, random_state(self._device)))
+
+    def make_room(self, batch: Any, batches: int) -> None:
+        """Keep the last `batches` batches, or as many of this size as fit in KEPT_BYTES."""
+        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
+        self.visits = deque(self.visits, maxlen=max(1, min(batches, KEPT_BYTES // max(size, 1))))
+
+    def explain(self, finding: Finding, step: int, norms: Mapping[str, float | None]) -> Finding:
+        """The finding, with its source and fix. All ranks call this together."""
+        names = [name for name, norm in norms.items() if norm is not None and not math.isfinite(norm)]
+        reached = f" It reached the gradient of {listed(names, 3)}." if names else ""
+        folder = self._folder()
+        sources = self._gather(self._investigate(step, folder))
+        found = [(rank, source) for rank, (certain, source) in enumerate(sources) if certain]
+        rank, source = found[0] if found else (0, sources[0][1])
+        on_rank = f" Seen on rank {rank}." if found and len(sources) > 1 else ""
+        in_fp16 = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        message = f"{finding.message}{reached}{on_rank} {source} {FIX}{f' {FP16_FIX}' if in_fp16 else ''}"
+        return dataclasses.replace(finding, message=message)
+
+    def _investigate(self, step: int, folder: str | None) -> tuple[bool, str]:
+        """Whether this rank found the source, and what to say."""
+        visits = [visit for visit in self.visits if visit.step == step]
+        if self.trainer.world_size > 1:  # the model may hold collectives, so each rank replays exactly once
+            visits = visits[-1:] or [self.visits[-1]]
+        if not visits:
+            return False, "The batch was too large to keep, so it was not replayed."
+        for visit in visits:
+            try:
+                source = replay(self.trainer, self.model, visit)
+            except Exception as error:  # the diagnosis must not hide the fault that it explains
+                return False, f"A replay of the batch failed with {error!r}. {self._save(visit, folder)}"
+            if source:
+                return True, f"In a replay of the batch, {source}. {self._save(visit, folder)}"
+        return False, (
+            "A replay of the batch was finite, so the fault depends on the step, the loss scale, or a gradient too "
+            f"large to square. {self._save(visits[-1], folder)}"
+        )
+
+    def _gather(self, own: tuple[bool, str]) -> list[tuple[bool, str]]:
+        everyone = [own] * self.trainer.world_size
+        if len(everyone) > 1:
+            torch.distributed.all_gather_object(everyone, own)
+        return everyone
+
+    def _folder(self) -> str | None:
+        """Where the Trainer already writes. A Trainer that writes nothing gets no file from us either."""
+        trainer = self.trainer
+        if self.dump_dir is not None:
+            return self.dump_dir
+        if trainer.loggers or trainer.checkpoint_callbacks or Path(trainer.default_root_dir) != Path.cwd():
+            return trainer.log_dir or trainer.default_root_dir
+        return None
+
+    def _save(self, visit: Visit, folder: str | None) -> str:
+        if folder is None:
+            return "The batch was not saved, as this run has no output folder."
+        rank = f"_rank{self.trainer.global_rank}" if self.trainer.world_size > 1 else ""
+        path = f"{folder}/bad_batch_step{visit.step}{rank}.pt"
+        record = {"format_version": FORMAT_VERSION, **vars(visit), "state_dict": self.model.state_dict()}
+        try:
+            files = get_filesystem(path)
+            files.makedirs(folder, exist_ok=True)
+            with files.open(path, "wb") as file:
+                torch.save(_plain(record), file)
+        except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
+            return f"The batch could not be saved ({error})."
+        return f"The batch and the weights are in {path}."
+
+
+def _plain(value: Any) -> Any:
+    """Tensors and built-in containers only, so that the file loads with weights_only=True."""
+    if isinstance(value, np.ndarray | np.generic):
+        return torch.tensor(value) if value.dtype.kind in "biufc" else _plain(value.tolist())
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True)  # a view would bring the whole data set with it
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: _plain(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
+    return value if type(value) in (bool, int, float, str, bytes, type(None)) else repr(value)

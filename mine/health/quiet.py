@@ -1,0 +1,81 @@
+"""Why a parameter's gradient stays missing, zero or tiny, and whether that is a fault."""
+
+from collections.abc import Mapping, Set
+
+from torch import nn
+
+from mine.health.findings import Finding, listed
+from mine.health.locate import clean, stored_values
+from mine.health.trends import FAINT, MISSING, Trend
+
+PATIENCE = 40  # steps; a zero-initialised layer keeps the gradient from those before it for the first few
+
+
+def judge_quiet(
+    model: nn.Module,
+    parameters: Mapping[str, nn.Parameter],
+    trend: Trend,
+    steps: int,
+    blocked: Mapping[int, str],
+    offsets: Set[int],
+) -> list[Finding]:
+    """Findings for those of one optimizer's `parameters` that have been quiet for `steps` steps.
+
+    `blocked` and `offsets` are what the audits of Functions and of leaves know of each parameter's id.
+    """
+    peaks = {name: peak for name, (count, peak) in trend.quiet.items() if count >= steps and name in parameters}
+    loud = [name for name in parameters if name not in peaks]
+    in_eval = {clean(name) for name, module in model.named_modules() if not module.training and model.training}
+    never, stopped, faint = [], [], []
+    for name, peak in peaks.items():
+        parameter, module = parameters[name], name.rpartition(".")[0]
+        module_learns = any(other.startswith(f"{module}." if module else "") for other in loud)
+        is_offset = "bias" in name.rpartition(".")[2] or id(parameter) in offsets
+        if peak == MISSING and module in in_eval:
+            continue  # frozen by eval mode and no_grad, as in Lightning's recipe for transfer learning
+        if peak == 0 and is_offset and module_learns and id(parameter) not in blocked:
+            continue  # the loss ignores shifts, as Donsker-Varadhan does, and the gradient cancels exactly
+        if peak > 0 or _norm_underflows(parameter):
+            faint += [] if module_learns or trend.converged else [name]
+        else:
+            (stopped if name in trend.worked else never).append(name)
+
+    def no_gradient(names: list[str], fatal: bool) -> list[Finding]:
+        if not names:
+            return []
+        missing = all(peaks[name] == MISSING for name in names)
+        blocker = next((blocked[key] for name in names if (key := id(parameters[name])) in blocked), None)
+        state = "has been missing" if missing else "has been zero"
+        span = f"in all {steps} steps so far" if fatal else f"for the last {steps} steps"
+        message = f"the gradient of {listed(names)} {state} {span}, so it does not train. {_cause(missing, blocker)}"
+        return [Finding("no_gradient", names[0], message, fatal)]
+
+    # A part that has trained before may be resting by design, as when tasks take turns.
+    return no_gradient(never, fatal=True) + no_gradient(stopped, fatal=False) + _vanishing(faint, steps)
+
+
+def _norm_underflows(parameter: nn.Parameter) -> bool:
+    return parameter.grad is not None and bool(stored_values(parameter.grad).nan_to_num().any())
+
+
+def _cause(missing: bool, blocker: str | None) -> str:
+    if blocker:
+        return f"The backward of {blocker} returns None or zeros for it. Return the gradient for that input."
+    if missing:
+        return (
+            "It is unused, or .detach(), torch.no_grad() or an integer operation stands between it and the loss. "
+            "Connect it to the loss, or freeze it with .requires_grad_(False)."
+        )
+    return (
+        "Something flat stands between it and the loss: a dead ReLU, a clamp, round() or a factor of 0. "
+        "Remove that, change the initialisation, or freeze it with .requires_grad_(False)."
+    )
+
+
+def _vanishing(names: list[str], steps: int) -> list[Finding]:
+    message = (
+        f"the gradient's norm in {listed(names)} has been under {FAINT:g} for {steps} steps, too small to train it. "
+        "Saturated activations, a deep stack without residual connections or a tiny loss are the usual causes. "
+        "Standardise the inputs, add normalisation or residual connections, or scale the loss up."
+    )
+    return [Finding("vanishing_gradient", "", message)] if names else []
