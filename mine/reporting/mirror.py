@@ -144,8 +144,8 @@ def _flatten(params: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, st
 
 def _key(name: str) -> str:
     """MLflow takes only plain characters in a key, and only keys that are tidy relative paths."""
-    parts = re.sub(r"[^\w./ -]", "_", name, flags=re.ASCII)[: LONGEST_KEY - 1].split("/")
-    return "/".join(part.lstrip(".") or "_" for part in parts)[:LONGEST_KEY]
+    parts = re.sub(r"[^\w./ -]", "_", name[:LONGEST_KEY], flags=re.ASCII).split("/")
+    return "/".join(filter(None, (part.lstrip(".") for part in parts))) or "_"
 
 
 def _text(value: Any) -> str:
