@@ -26,11 +26,12 @@ def quote(override: str) -> str:
     key, equals, value = override.partition("=")
     if not equals:
         return override
+    if value in (",", " ", "\t"):  # a delimiter
+        return f"{key}={_as_text(value)}"
     return f"{key}={','.join(_element(item, key.lstrip('+~')) for item in _split(value))}"
 
 
-def as_text(text: str) -> str:
-    """A quoted value that Hydra reads back as exactly this text."""
+def _as_text(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
@@ -45,7 +46,7 @@ def _element(text: str, key: str, nested: bool = False) -> str:
         return f"{{{','.join(pairs)}}}"
     if _PLAIN.fullmatch(text) and not _loses_its_spelling(text, key, nested):
         return text
-    return as_text(text)
+    return _as_text(text)
 
 
 def _loses_its_spelling(text: str, key: str, nested: bool) -> bool:

@@ -3,7 +3,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mine.overrides import as_text, quote
+from mine.overrides import quote
 
 
 def parse(override):
@@ -45,6 +45,8 @@ def test_a_path_arrives_as_typed(text):
         ("data.y=1.10", "1.10"),
         ("data.y=log(x)", "log(x)"),
         ("data.path='a,b.csv'", "a,b.csv"),
+        ("data.delimiter=,", ","),
+        ("data.delimiter=;", ";"),
         ("data.path=null", None),
         ("data.rows=1e4", 10_000),
         ("question.sets={warm: [temp (C),1.10],b:[é]}", {"warm": ["temp (C)", "1.10"], "b": ["é"]}),
@@ -81,9 +83,3 @@ def test_deleting_a_key_is_left_alone():
 @given(st.lists(st.text("aé1.0 #=~%/:e_+-", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=3))
 def test_any_column_names_survive(names):
     assert [str(name) for name in parse(f"data.x=[{','.join(names)}]").value()] == names
-
-
-@settings(max_examples=200)
-@given(st.text("a '\"\\,[](){}é"))
-def test_quoted_text_survives(text):
-    assert parse(f"output_dir={as_text(text)}").value() == text

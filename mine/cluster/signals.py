@@ -10,6 +10,7 @@ from types import FrameType
 from mine.errors import Interrupted
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+EXIT_INTERRUPTED = 75  # EX_TEMPFAIL
 _IMPATIENCE_SECONDS = 2.0  # launchers repeat a Ctrl-C at once; only a later one comes from the user
 
 
@@ -24,13 +25,14 @@ class StopFlag:
         for number in STOP_SIGNALS:
             signal.signal(number, self._handle)
 
-    def set(self, number: int) -> None:
+    def deliver(self, number: int) -> None:
+        """Pass on, from any thread, a signal that another of the job's processes received."""
         if self.signal is None:
-            self.signal, self._since = signal.Signals(number), time.monotonic()
+            os.kill(os.getpid(), number)
 
     def raise_if_set(self) -> None:
         if self.signal is not None:
-            raise Interrupted(f"stopped by {self.signal.name}")
+            raise Interrupted(f"Stopped by {self.signal.name}.")
 
     @contextmanager
     def at_once(self, enabled: bool = True) -> Iterator[None]:
@@ -44,12 +46,12 @@ class StopFlag:
             self._at_once = before
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        first = self.signal is None
-        self.set(number)
-        if first and self._at_once:
-            self.raise_if_set()
-        if number == signal.SIGINT and time.monotonic() - self._since > _IMPATIENCE_SECONDS:
-            os._exit(75)  # as safe as kill -9: every file is replaced atomically
+        if self.signal is None:
+            self.signal, self._since = signal.Signals(number), time.monotonic()
+            if self._at_once:
+                self.raise_if_set()
+        elif number == signal.SIGINT and time.monotonic() - self._since > _IMPATIENCE_SECONDS:
+            os._exit(EXIT_INTERRUPTED)  # as safe as kill -9: every file is replaced atomically
 
 
 stop = StopFlag()

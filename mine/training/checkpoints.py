@@ -7,7 +7,6 @@ values. Only rank 0 touches the folder, so the nodes need not agree on what is i
 import hashlib
 import io
 import logging
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from mine.cluster.signals import stop
 from mine.errors import InputError
+from mine.files import write_atomically
 
 FORMAT_VERSION = 1
 _MAGIC = b"mine-checkpoint"
@@ -98,19 +98,6 @@ class _Saver(_LeaveSigterm):
             self._saved_at = time.monotonic()
         if stopping:
             stop.raise_if_set()
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """The temporary file lies beside the target, because a move across file systems is a copy."""
-    temporary = path.with_name(f".{path.name}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _header(payload: bytes) -> bytes:

@@ -1,0 +1,88 @@
+"""Joins the ranks of a job, and keeps them in touch whatever their main threads are doing or waiting for.
+
+Ten times a second a thread in each rank takes part in one tiny reduction. It carries a stop signal from any rank to
+rank 0, and rank 0's exit code to all; and it fails at once if a rank has died, which NCCL would not notice.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+from typing import NoReturn
+
+import torch
+import torch.distributed as dist
+
+from mine.cluster.signals import stop
+
+_BEAT_SECONDS = 0.1
+_GRACE_SECONDS = 20.0  # for rank 0 to record how the run ended
+_SILENCE = timedelta(minutes=10)  # a rank that does not turn up or answer for so long counts as dead
+_LONGEST_WAIT = timedelta(hours=12)  # between two fits, the other ranks wait while rank 0 scores
+_RUNNING = -1
+
+
+class Heartbeat:
+    def __init__(self, meeting: str, job: str, rank: int, size: int, device_index: int | None) -> None:
+        """Set up the default process group, on NCCL for a GPU's index and on gloo for None, and start beating."""
+        store, _, _ = next(dist.rendezvous(meeting, rank, size, timeout=_SILENCE))
+        if device_index is not None:
+            torch.cuda.set_device(device_index)
+        dist.init_process_group(
+            "gloo" if device_index is None else "nccl",
+            store=dist.PrefixStore(job, store),  # torchrun's store outlives a sweep's jobs and its own restarts
+            rank=rank,
+            world_size=size,
+            timeout=_LONGEST_WAIT,
+        )
+        self._group = dist.new_group(backend="gloo", timeout=_SILENCE)
+        self._rank = rank
+        self._exit_code = _RUNNING
+        self._lost = threading.Event()
+        self._thread = threading.Thread(target=self._beat, daemon=True, name="heartbeat")
+        self._thread.start()
+
+    def lost_a_rank(self) -> bool:
+        """Whether an error in the main thread is only the echo of another rank's death."""
+        return self._lost.wait(10 * _BEAT_SECONDS)
+
+    def end_all(self, code: int) -> NoReturn:
+        """On rank 0: end every rank with this exit code."""
+        self._exit_code = code
+        if not self._lost.is_set():
+            self._thread.join()
+        _exit(code)
+
+    def await_end(self, seconds: float | None = None) -> None:
+        """On the other ranks: wait for rank 0 to end this process. Returns only if it has not done so in time."""
+        self._thread.join(seconds)
+
+    def _beat(self) -> None:
+        try:
+            while (code := self._exchange()) == _RUNNING:
+                time.sleep(_BEAT_SECONDS)
+            time.sleep(_BEAT_SECONDS)  # a rank that left at once would look dead to those still reading
+        except RuntimeError:
+            self._lost.set()
+            if self._rank == 0 and self._exit_code == _RUNNING:
+                stop.deliver(signal.SIGTERM)
+                time.sleep(_GRACE_SECONDS)
+            code = 1 if self._exit_code == _RUNNING else self._exit_code
+        _exit(code)
+
+    def _exchange(self) -> int:
+        news = torch.tensor([stop.signal or 0, self._exit_code])
+        dist.all_reduce(news, dist.ReduceOp.MAX, group=self._group)
+        number, code = news.tolist()
+        if number:
+            stop.deliver(number)
+        return code
+
+
+def _exit(code: int) -> NoReturn:
+    """Without the interpreter's shutdown, because the main thread may be inside a collective that will never end."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
