@@ -1,0 +1,52 @@
+"""One rank of a many-device job. The supervisor starts it as `python -m mine.cli.rank`."""
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mine.cli.exits import EXIT_UNEXPECTED, complain, explain
+from mine.cluster.signals import stop
+from mine.errors import GradientHealthError, InputError
+
+if TYPE_CHECKING:
+    from mine.cluster.heartbeat import Heartbeat
+
+_PATIENCE_SECONDS = 60.0
+
+
+def main() -> None:
+    stop.listen()  # first, and the orders second: the imports take a while, and the job may end meanwhile
+    from mine.cluster.supervisor import take_orders
+
+    given = take_orders()
+
+    from mine.cli.work import Orders, answer, work
+    from mine.cluster.heartbeat import Heartbeat
+    from mine.config import validate
+    from mine.training.hardware import device_type, world_size
+
+    settings, orders, rank = validate(given["config"]), Orders(**given["orders"]), given["rank"]
+    gpu = rank % settings.devices if device_type(settings) == "cuda" else None
+    heartbeat = Heartbeat(given["meeting"], given["attempt"], rank, world_size(settings), gpu)
+    if rank == 0:
+        heartbeat.end_all(work(settings, orders, partial(_explain_on_rank_0, heartbeat, orders.resume_advice)))
+    try:
+        answer(settings, orders, aloud=False)
+    except Exception as error:
+        if isinstance(error, InputError | GradientHealthError):
+            heartbeat.await_end(_PATIENCE_SECONDS)  # rank 0 has most likely met it too, and will say it once
+        if not heartbeat.lost_a_rank():
+            complain(f"On rank {rank}:")
+            os._exit(explain(error))
+    heartbeat.await_end()
+
+
+def _explain_on_rank_0(heartbeat: "Heartbeat", resume_advice: str, error: BaseException) -> int:
+    if not heartbeat.lost_a_rank():
+        return explain(error)
+    complain(f"Another rank has died, so the job ended. {resume_advice}")
+    return EXIT_UNEXPECTED
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Hydra's task function: one job, alone or in a sweep, in this process or in a process for each rank."""
+
+import os
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from mine.cli.exits import explain
+from mine.cli.invocation import Invocation
+from mine.cli.work import Orders, work
+from mine.cluster.signals import EXIT_INTERRUPTED, stop
+from mine.cluster.supervisor import supervise
+from mine.cluster.world import own_ranks
+from mine.config import validate
+from mine.settings import Settings
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    folder: str | None
+
+
+def run_task(invocation: Invocation, config: DictConfig) -> Outcome:
+    """A failure is returned, not raised, so that a sweep goes on. An interruption ends the sweep too."""
+    stop.listen()  # in a submitted job, this replaces submitit's handlers
+    with stop.at_once(False):
+        folder = sweep = None
+        try:
+            folder, sweep = _folder_and_sweep(invocation, config)
+            orders = Orders(invocation.resume_advice(config.output_dir), sweep)
+            config.output_dir = folder
+            code = _start(validate(config), orders)
+        except Exception as error:
+            code = explain(error)
+        if code and folder and sweep:
+            with suppress(OSError):
+                Path(folder).rmdir()  # Hydra made it, and it is empty if the job never started
+        # submitit's local executor would take an exit for a crash. Under SLURM, a result would hide the requeue.
+        if code == EXIT_INTERRUPTED and os.environ.get("SUBMITIT_EXECUTOR") != "local":
+            sys.exit(code)
+        return Outcome(code, folder)
+
+
+def _folder_and_sweep(invocation: Invocation, config: DictConfig) -> tuple[str, str | None]:
+    hydra = HydraConfig.get()
+    if hydra.mode != RunMode.MULTIRUN:
+        return invocation.folder(config.output_dir), None
+    overrides = [override for override in hydra.overrides.task if not override.startswith("output_dir=")]
+    print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
+    return str(Path(hydra.sweep.dir, str(hydra.sweep.subdir))), str(Path(hydra.sweep.dir).resolve())
+
+
+def _start(settings: Settings, orders: Orders) -> int:
+    ranks = own_ranks(settings.devices, settings.num_nodes)
+    if settings.accelerator != "cpu":
+        from mine.training.hardware import device_type
+
+        device_type(settings)  # refuses more GPUs than there are, before any data is read or any rank starts
+    if settings.devices * settings.num_nodes == 1:
+        return work(settings, orders)
+    attempt = f"{HydraConfig.get().job.get('num', 0)}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    config = settings.model_dump(mode="json")
+    return supervise("mine.cli.rank", ranks, {"config": config, "orders": asdict(orders), "attempt": attempt})

@@ -1,0 +1,62 @@
+"""A job as its user sees it: what was read, the answer, and where to find more."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mine.cli.exits import complain, explain
+from mine.cluster import slurm
+from mine.cluster.folder import is_finished
+from mine.cluster.signals import EXIT_INTERRUPTED, stop
+from mine.errors import Interrupted
+from mine.settings import Settings
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What a job needs to know besides its settings."""
+
+    resume_advice: str
+    sweep: str | None
+
+
+def work(settings: Settings, orders: Orders, explain: Callable[[BaseException], int] = explain) -> int:
+    """Do the job as rank 0, and return its exit code."""
+    try:
+        _answer_aloud(settings, orders)
+    except (Exception, Interrupted) as error:
+        code = explain(error)
+        if code == EXIT_INTERRUPTED:
+            complain(slurm.requeue_after(stop.signal) or orders.resume_advice)
+        return code
+    return 0
+
+
+def answer(settings: Settings, orders: Orders, aloud: bool) -> object:
+    """The answer on rank 0, ready to print. The imports wait until here, so that a mistyped key fails quickly."""
+    if settings.question.kind != "single":
+        from mine.questions import run_questions
+
+        return run_questions(settings, sweep=orders.sweep)
+
+    from mine.data.describe import describe
+    from mine.data.load import load_pairs
+    from mine.job import run_job
+
+    with stop.at_once(aloud):  # the other ranks leave stopping to rank 0
+        pairs = load_pairs(settings.data, settings.seed, settings.progress and aloud)
+    if aloud:
+        print(describe(pairs), flush=True)
+    return run_job(pairs, settings, sweep=orders.sweep)
+
+
+def _answer_aloud(settings: Settings, orders: Orders) -> None:
+    from mine.reporting.commands import dashboard_command
+
+    was_finished = is_finished(Path(str(settings.output_dir)))
+    print(f"\n{answer(settings, orders, aloud=True)}\n")
+    if was_finished:
+        print("This run had already finished, so that is its stored result.")
+    print(f"Results:   {settings.output_dir}", flush=True)
+    if settings.tracking.enabled:
+        print(f"Dashboard: {dashboard_command()}", flush=True)
