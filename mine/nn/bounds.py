@@ -54,17 +54,17 @@ class Bound(nn.Module):
         """The surrogate and the value."""
         raise NotImplementedError
 
-    def _across_ranks(self) -> bool:
+    def across_ranks(self) -> bool:
         return self.training and self.synchronize and world_size() > 1
 
     def _p(self, values: Tensor, scores: Scores) -> Tensor:
-        return masked_mean(values, scores.rows, (-1,), self._across_ranks())
+        return masked_mean(values, scores.rows, (-1,), self.across_ranks())
 
     def _q(self, values: Tensor, scores: Scores) -> Tensor:
-        return masked_mean(values, scores.keep, (-2, -1), self._across_ranks())
+        return masked_mean(values, scores.keep, (-2, -1), self.across_ranks())
 
     def _log_q_exp(self, values: Tensor, scores: Scores) -> Tensor:
-        return log_mean_exp(values, scores.keep, values.shape[:-2], self._across_ranks())
+        return log_mean_exp(values, scores.keep, values.shape[:-2], self.across_ranks())
 
 
 class MINE(Bound):
@@ -96,14 +96,14 @@ class NWJ(Bound):
 
 
 class JensenShannon(Bound):
-    """Ascends -P[softplus(-T)] - Q[softplus(T)], which never explodes. The value is NWJ's for T + 1."""
+    """Ascends -P[softplus(-T)] - Q[softplus(T)], which never explodes. The value is P[T] - log Q[exp T]."""
+
+    clip = math.inf
 
     def evaluate(self, scores: Scores) -> tuple[Tensor, Tensor]:
         surrogate = -self._p(softplus(-scores.positive), scores) - self._q(softplus(scores.negative), scores)
-        return surrogate, self._p(scores.positive.detach(), scores) - self._penalty(scores.negative.detach(), scores)
-
-    def _penalty(self, negative: Tensor, scores: Scores) -> Tensor:
-        return self._log_q_exp(negative, scores).expm1()
+        clipped = scores.negative.detach().clamp(-self.clip, self.clip)
+        return surrogate, self._p(scores.positive.detach(), scores) - self._log_q_exp(clipped, scores)
 
 
 class SMILE(JensenShannon):
@@ -117,9 +117,6 @@ class SMILE(JensenShannon):
         if not clip > 0:
             raise InputError(f"SMILE's clip must be above 0, not {clip}. Try 5.")
         self.clip = clip
-
-    def _penalty(self, negative: Tensor, scores: Scores) -> Tensor:
-        return self._log_q_exp(negative.clamp(-self.clip, self.clip), scores)
 
 
 class InfoNCE(Bound):

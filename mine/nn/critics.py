@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mine.errors import InputError
 from mine.nn.bounds import Scores
 from mine.nn.layers import MLP, Linear
 from mine.nn.reductions import at_least_fp32
@@ -38,7 +39,7 @@ class Critic(nn.Module):
         """
         u, v = self.embed(x, y)
         rows = u.shape[-2]
-        if negatives is None or negatives >= rows:
+        if negatives is None or negatives >= rows - 1:
             # Scoring the true pairs again is cheaper than the backward pass of the matrix's diagonal.
             keep = ~torch.eye(rows, dtype=torch.bool, device=u.device)
             return Scores(self.score_matched(u, v), self.score_all(u, v), keep)
@@ -97,3 +98,31 @@ class JointCritic(Critic):
 
     def score_matched(self, u: Tensor, v: Tensor) -> Tensor:
         return at_least_fp32(self.head(nn.functional.silu(u + v)).squeeze(-1))
+
+
+class PairCritic(nn.Module):
+    """Scores a batch as `Critic` does, with any module that maps N rows of x and of y to N scores."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Any, y: Any, negatives: int | None = None) -> Scores:
+        first = x[0] if isinstance(x, tuple) else x
+        rows = len(first)
+        shifts = rows - 1 if negatives is None else min(negatives, rows - 1)
+        partners = shifted_rows(rows, max(shifts, 1), first.device)
+        own = partners[:, :1].expand_as(partners)
+        scores = self.module(_take(x, own.flatten()), _take(y, partners.flatten()))
+        if scores.shape not in ((partners.numel(),), (partners.numel(), 1)):
+            raise InputError(
+                f"The critic must return one score a pair, of shape ({partners.numel()},), not {tuple(scores.shape)}."
+            )
+        scores = scores.reshape(partners.shape)
+        return Scores(scores[:, 0], scores[:, 1:])
+
+
+def _take(values: Tensor | tuple[Tensor, ...], rows: Tensor) -> Tensor | tuple[Tensor, ...]:
+    if isinstance(values, tuple):
+        return tuple(part.index_select(0, rows) for part in values)
+    return values.index_select(0, rows)

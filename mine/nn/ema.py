@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from mine.errors import InputError
+from mine.nn.buffers import update_buffers
 from mine.nn.reductions import as_weights, at_least_fp32, count_kept, gather, world_size
 
 
@@ -76,8 +77,8 @@ class LogMeanExpFunction(torch.autograd.Function):
 
 def log_mean_exp(scores: Tensor, keep: Tensor | None, leading: tuple[int, ...], across_ranks: bool = False) -> Tensor:
     """log mean exp with its exact gradient, over all axes but the first, whose shape is `leading`."""
-    one = scores.new_ones(leading, dtype=torch.float32)
-    return LogMeanExpFunction.apply(scores, keep, one, one, across_ranks)[0]
+    alpha = scores.new_ones(leading, dtype=torch.float32)
+    return LogMeanExpFunction.apply(scores, keep, torch.zeros_like(alpha), alpha, across_ranks)[0]
 
 
 class EMALogMeanExp(nn.Module):
@@ -127,9 +128,12 @@ class EMALogMeanExp(nn.Module):
         log_mean, updated, usable = LogMeanExpFunction.apply(
             scores, keep, self.log_average.clone(), alpha, across_ranks
         )
-        self.log_average.copy_(torch.where(usable, updated, self.log_average))
-        self.log_lag.copy_(torch.where(usable, log_mean.detach() - updated, self.log_lag))
-        self.started.logical_or_(usable)
+        update_buffers(
+            self,
+            log_average=torch.where(usable, updated, self.log_average),
+            log_lag=torch.where(usable, log_mean.detach() - updated, self.log_lag),
+            started=self.started | usable,
+        )
         return log_mean
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

@@ -42,23 +42,24 @@ class ImageEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.out_features = out_features
-        self.convolutions = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1) for a, b in pairwise([channels + 2, *widths]))
+        self.convolutions = nn.ModuleList(
+            _he_initialised(_HalvingConv2d(a, b, longest=2 if depth else 16))
+            for depth, (a, b) in enumerate(pairwise([channels + 2, *widths]))
+        )
         self.pooling = GeM(p, widths[-1] if per_channel else None)
         self.output = nn.Linear(widths[-1], out_features)
-        _keep_variance(self.convolutions)
 
     def forward(self, images: Tensor) -> Tensor:
         maps = _with_coordinates(images).contiguous(memory_format=torch.channels_last)  # the faster layout
-        for depth, layer in enumerate(self.convolutions):
-            stride = [2 if side > (2 if depth else 16) else 1 for side in maps.shape[2:]]
-            maps = functional.conv2d(maps, layer.weight, layer.bias, stride, padding=1).relu()
+        for layer in self.convolutions:
+            maps = layer(maps).relu()
         return self.output(self.pooling(maps))
 
 
 class SequenceEncoder(nn.Module):
     """Dilated 1-d convolutions, GeM and a linear layer: (B, C, L) of about unit scale -> (B, out_features).
 
-    A channel of positions joins the sequence, so order and length survive the pooling.
+    Two channels join the sequence, of position and of length, so that both survive the pooling.
     """
 
     def __init__(
@@ -72,17 +73,18 @@ class SequenceEncoder(nn.Module):
         super().__init__()
         self.out_features = out_features
         self.convolutions = nn.ModuleList(
-            nn.Conv1d(a, b, 3, padding=2**depth, dilation=2**depth)
-            for depth, (a, b) in enumerate(pairwise([channels + 1, *widths]))
+            _he_initialised(nn.Conv1d(a, b, 3, padding=2**depth, dilation=2**depth))
+            for depth, (a, b) in enumerate(pairwise([channels + 2, *widths]))
         )
         self.pooling = GeM(p, widths[-1] if per_channel else None)
         self.output = nn.Linear(widths[-1], out_features)
-        _keep_variance(self.convolutions)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """`mask` is (B, L), and False on padding. Padding at either end, of any value, changes nothing."""
         real = torch.ones_like(x[:, :1], dtype=torch.bool) if mask is None else mask.bool().unsqueeze(1)
-        maps = torch.cat([x, (real.cumsum(-1).log1p() / 4).to(x.dtype)], 1)
+        length = real.sum(-1, keepdim=True).clamp(min=1).expand_as(real)
+        position = (2 * real.cumsum(-1) - 1) / length - 1  # from -1 to 1, as an image's coordinates
+        maps = torch.cat([x, position.to(x.dtype), (length.log() / 4).to(x.dtype)], 1)
         for layer in self.convolutions:
             maps = layer(maps if mask is None else maps.where(real, 0.0)).relu()
         return self.output(self.pooling(maps, mask))
@@ -94,8 +96,21 @@ def _with_coordinates(images: Tensor) -> Tensor:
     return torch.cat([images, grid.expand(len(images), -1, -1, -1)], 1)
 
 
-def _keep_variance(convolutions: nn.ModuleList) -> None:
-    """He's initialisation. Torch's default shrinks the signal at each layer, with no norm here to restore it."""
-    for layer in convolutions:
-        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+def _he_initialised(layer: nn.Conv1d | nn.Conv2d) -> nn.Module:
+    """Torch's default shrinks the signal at each layer, and there is no norm here to restore it."""
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    if layer.bias is not None:
         nn.init.zeros_(layer.bias)
+    return layer
+
+
+class _HalvingConv2d(nn.Conv2d):
+    """A 3×3 convolution that halves each side longer than `longest`."""
+
+    def __init__(self, before: int, after: int, longest: int) -> None:
+        super().__init__(before, after, 3, padding=1)
+        self.longest = longest
+
+    def forward(self, maps: Tensor) -> Tensor:
+        stride = [2 if side > self.longest else 1 for side in maps.shape[2:]]
+        return functional.conv2d(maps, self.weight, self.bias, stride, self.padding)

@@ -1,0 +1,156 @@
+"""Mutual information as a term in a model's own loss."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from mine.errors import InputError
+from mine.nn.bounds import Objective, make_bound
+from mine.nn.buffers import update_buffers
+from mine.nn.clipping import AdaptiveClipFunction
+from mine.nn.critics import Critic, JointCritic, PairCritic, SeparableCritic
+from mine.nn.extra_steps import step_only
+from mine.nn.reversal import reverse_gradient
+from mine.nn.row_mask import checked_mask, only_rows, reordered
+from mine.nn.sides import Kind, Side, Values
+
+
+class MILoss(nn.Module):
+    """A lower bound on I(x; y), with its critic, for one optimizer and one backward pass.
+
+    The critic always ascends the bound at full strength. Whatever made x and y ascends or descends
+    it, times `weight`. Give this module's parameters to the optimizer.
+
+    Args:
+        x_dim, y_dim: a vector's features, a label's classes, or a map's channels.
+        bound: mine, dv, nwj, infonce, smile or js.
+        goal: whether the encoders "maximize" or "minimize" the bound.
+        x_kind, y_kind: "vector" (B, dim), "label" (B,), or "map" (B, dim, *spatial), pooled by GeM.
+            A padded map or sequence is passed as the tuple (values, mask), with False on the padding.
+        weight: scales the encoders' gradient. Also an attribute, which may be set between calls.
+        ramp: the weight rises linearly from 0 over this many steps. See `step` in `forward`.
+        critic: "separable", "joint", or a module from N rows of x and of y to N scores.
+        hidden: the widths of the built-in critics' layers. A separable critic's last is its embedding.
+        negatives: mismatched pairs a row. None takes all B - 1.
+        bound_options: `alpha` for mine, `clip` for smile, and `synchronize=False` to keep ranks apart.
+
+    Attributes:
+        mi: the bound on the last batch, in nats, detached.
+    """
+
+    calls: Tensor
+
+    def __init__(
+        self,
+        x_dim: int | None,
+        y_dim: int | None,
+        bound: str = "mine",
+        goal: Literal["maximize", "minimize"] = "maximize",
+        *,
+        x_kind: Kind = "vector",
+        y_kind: Kind = "vector",
+        weight: float = 1.0,
+        ramp: float = 0,
+        critic: Literal["separable", "joint"] | nn.Module = "separable",
+        hidden: Sequence[int] = (64, 64, 32),
+        negatives: int | None = None,
+        **bound_options: Any,
+    ) -> None:
+        super().__init__()
+        if goal not in ("maximize", "minimize"):
+            raise InputError(f"goal must be 'maximize' or 'minimize', not {goal!r}.")
+        if not (0 <= weight < math.inf and 0 <= ramp < math.inf):
+            raise InputError(f"weight and ramp must be 0 or more, not {weight} and {ramp}. The goal sets the sign.")
+        if negatives is not None and not (isinstance(negatives, int) and negatives > 0):
+            raise InputError(f"negatives must be a whole number above 0, or None for all pairs, not {negatives!r}.")
+        self.goal, self.weight, self.ramp, self.negatives = goal, weight, ramp, negatives
+        self._x, self._y = Side("x", x_dim, x_kind), Side("y", y_dim, y_kind)
+        self.critic = _make_critic(critic, self._x, self._y, hidden)
+        self.bound = make_bound(bound, None, **bound_options)
+        self.mi = torch.zeros(())
+        self.register_buffer("calls", torch.zeros((), dtype=torch.long))
+
+    def forward(self, x: Values, y: Values, mask: Tensor | None = None, step: float | Tensor | None = None) -> Tensor:
+        """The term to add to the loss. Its value is weight · mi when minimizing, and -weight · mi when maximizing.
+
+        Args:
+            mask: boolean (B,), True for the rows that count. The others may hold anything, even NaN.
+                With fewer than two rows there is no mismatched pair, and value and gradients are 0.
+            step: the place on the ramp, such as the epoch. By default, the calls so far in training mode.
+        """
+        factor = self._ramped(step) * (self.weight if self.goal == "minimize" else -self.weight)
+        surrogate, self.mi = self._objective(x, y, mask, factor)
+        if self.training:
+            update_buffers(self, calls=self.calls + 1)
+        return factor * self.mi - (surrogate - surrogate.detach())
+
+    def train_critic(
+        self, x: Values, y: Values, optimizer: torch.optim.Optimizer, steps: int = 1, mask: Tensor | None = None
+    ) -> None:
+        """Extra steps for a critic that lags. Call it before `forward`, with any optimizer that holds the critic.
+
+        No other weight or gradient changes. The steps run without autocast, so they need no gradient scaler.
+        """
+        weights = [weight for weight in self.critic.parameters() if weight.requires_grad]
+        with torch.enable_grad(), torch.autocast(self.calls.device.type, enabled=False):
+            for _ in range(steps):
+                step_only(weights, -self._objective(x, y, mask).surrogate, optimizer, self.bound.across_ranks())
+        torch.clear_autocast_cache()  # it may hold half-precision copies of the old weights
+
+    @staticmethod
+    def adaptive_clip(features: Tensor) -> tuple[Tensor, Tensor]:
+        """Two copies of `features`: give the first to the main loss, and the second to this one.
+
+        The norm of the gradient that comes back through the second is capped at the first's.
+        """
+        return AdaptiveClipFunction.apply(features)
+
+    def _ramped(self, step: float | Tensor | None) -> float | Tensor:
+        if not self.ramp:
+            return 1.0
+        place = self.calls if step is None else torch.zeros_like(self.calls) + step
+        return (place / self.ramp).clamp(0, 1)
+
+    def _objective(
+        self, x: Values, y: Values, mask: Tensor | None, reversal: float | Tensor | None = None
+    ) -> Objective:
+        """x and y get the gradient times -`reversal`, or none."""
+        dtype = next((weight.dtype for weight in self.critic.parameters()), torch.float32)
+        xs, ys = self._x.read(x, dtype), self._y.read(y, dtype)
+        mask = checked_mask(xs[0], ys[0], mask)
+        if mask is not None:
+            # The rows that count go first, so that a few cyclic shifts still pair them with each other.
+            mask, order = mask.sort(descending=True, stable=True)
+            xs, ys = reordered(xs, order, mask), reordered(ys, order, mask)
+        self._x.check_classes(xs[0])
+        self._y.check_classes(ys[0])
+        scores = self.critic(_for_critic(xs, reversal), _for_critic(ys, reversal), self.negatives)
+        return self.bound(scores if mask is None else only_rows(scores, mask))
+
+    def extra_repr(self) -> str:
+        return f"goal={self.goal}, weight={self.weight}, ramp={self.ramp}, negatives={self.negatives}"
+
+
+def _make_critic(critic: str | nn.Module, x: Side, y: Side, hidden: Sequence[int]) -> nn.Module:
+    if isinstance(critic, nn.Module):
+        return critic if isinstance(critic, Critic) else PairCritic(critic)
+    if critic not in ("separable", "joint"):
+        raise InputError(f"critic must be 'separable', 'joint' or a torch.nn.Module, not {critic!r}.")
+    if not (isinstance(hidden, Sequence) and hidden and min(hidden) > 0):
+        raise InputError(f"hidden must list one or more widths above 0, such as (64, 32), not {hidden!r}.")
+    if critic == "separable":
+        return SeparableCritic(x.tower(hidden), y.tower(hidden))
+    (x_encoder, x_features), (y_encoder, y_features) = x.vectors(hidden[0]), y.vectors(hidden[0])
+    return JointCritic(x_encoder, y_encoder, x_features, y_features, hidden)
+
+
+def _for_critic(parts: tuple[Tensor, ...], reversal: float | Tensor | None) -> Values:
+    values = parts[0]
+    if reversal is None:
+        values = values.detach()
+    elif values.requires_grad and (isinstance(reversal, Tensor) or reversal != -1):
+        values = reverse_gradient(values, reversal)
+    return (values, *parts[1:]) if len(parts) > 1 else values
