@@ -33,8 +33,9 @@ class Reading:
         return math.isfinite(sum(self.values))
 
     @property
-    def loss_finite(self) -> bool:
-        return math.isfinite(self.values[-2])
+    def loss(self) -> float:
+        """Scaled, under a scaler, and summed over ranks."""
+        return self.values[-2]
 
     @property
     def scale(self) -> float:

@@ -2,10 +2,10 @@
 
 import dataclasses
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +25,17 @@ FIX = (
     "sums of exp), clean the data, or lower the learning rate."
 )
 FP16_FIX = "If only fp16 is affected, run that part under torch.autocast(enabled=False), or train in bf16."
+NOT_REPRODUCED = (
+    "A replay of the batch was finite, so the fault depends on the step, the loss scale, or a gradient too large "
+    "to square."
+)
+
+
+class Account(NamedTuple):
+    """One rank's replay: the source, if it found one, and whatever else there is to say."""
+
+    source: str | None
+    remarks: str
 
 
 class Incidents:
@@ -47,35 +58,26 @@ class Incidents:
         """The finding, with its source and fix. All ranks call this together."""
         names = [name for name, norm in norms.items() if norm is not None and not math.isfinite(norm)]
         reached = f" It reached the gradient of {listed(names, 3)}." if names else ""
-        folder = self._folder()
-        sources = self._gather(self._investigate(step, folder))
-        found = [(rank, source) for rank, (certain, source) in enumerate(sources) if certain]
-        rank, source = found[0] if found else (0, sources[0][1])
-        on_rank = f" Seen on rank {rank}." if found and len(sources) > 1 else ""
-        in_fp16 = getattr(self.trainer.precision_plugin, "scaler", None) is not None
-        message = f"{finding.message}{reached}{on_rank} {source} {FIX}{f' {FP16_FIX}' if in_fp16 else ''}"
-        return dataclasses.replace(finding, message=message)
+        accounts = self._gather(self._investigate(step, self._folder()))
+        fp16 = f" {FP16_FIX}" if getattr(self.trainer.precision_plugin, "scaler", None) is not None else ""
+        return dataclasses.replace(finding, message=f"{finding.message}{reached} {_tell(accounts)} {FIX}{fp16}")
 
-    def _investigate(self, step: int, folder: str | None) -> tuple[bool, str]:
-        """Whether this rank found the source, and what to say."""
+    def _investigate(self, step: int, folder: str | None) -> Account:
         visits = [visit for visit in self.visits if visit.step == step]
         if self.trainer.world_size > 1:  # the model may hold collectives, so each rank replays exactly once
             visits = visits[-1:] or [self.visits[-1]]
         if not visits:
-            return False, "The batch was too large to keep, so it was not replayed."
+            return Account(None, "The batch was too large to keep, so it was not replayed.")
         for visit in visits:
             try:
                 source = replay(self.trainer, self.model, visit)
             except Exception as error:  # the diagnosis must not hide the fault that it explains
-                return False, f"A replay of the batch failed with {error!r}. {self._save(visit, folder)}"
+                return Account(None, f"A replay of the batch failed with {error!r}. {self._save(visit, folder)}")
             if source:
-                return True, f"In a replay of the batch, {source}. {self._save(visit, folder)}"
-        return False, (
-            "A replay of the batch was finite, so the fault depends on the step, the loss scale, or a gradient too "
-            f"large to square. {self._save(visits[-1], folder)}"
-        )
+                return Account(source, self._save(visit, folder))
+        return Account(None, f"{NOT_REPRODUCED} {self._save(visits[-1], folder)}")
 
-    def _gather(self, own: tuple[bool, str]) -> list[tuple[bool, str]]:
+    def _gather(self, own: Account) -> list[Account]:
         everyone = [own] * self.trainer.world_size
         if len(everyone) > 1:
             torch.distributed.all_gather_object(everyone, own)
@@ -104,6 +106,15 @@ class Incidents:
         except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
             return f"The batch could not be saved ({error})."
         return f"The batch and the weights are in {path}."
+
+
+def _tell(accounts: list[Account]) -> str:
+    """A collective spreads one rank's NaN to all the others, so the rarest sources are the ones to tell."""
+    sources = [account.source for account in accounts]
+    ranks = [sources.index(source) for source, _ in Counter(filter(None, sources)).most_common()[::-1][:2]]
+    where = {rank: f" on rank {rank}" if len(accounts) > 1 else "" for rank in ranks}
+    told = [f"In a replay of the batch{where[rank]}, {sources[rank]}. {accounts[rank].remarks}" for rank in ranks]
+    return " ".join(told) or accounts[0].remarks
 
 
 def _plain(value: Any) -> Any:

@@ -79,10 +79,10 @@ class LeafAudit:
         for key in self._leaves.keys() - held - registered.keys() - self._inputs.keys():
             leaf = self._leaves[key]
             # A new leaf in each batch is an input, such as a gradient penalty's. A new Parameter is a layer.
-            if isinstance(leaf, nn.Parameter) and attribute_name(self.model, leaf) is None:
-                self._suspect(tuple(leaf.shape), leaf, None)
-            elif key in self._met:
+            if key in self._met:
                 self._suspect(key, leaf, None)
+            elif isinstance(leaf, nn.Parameter):
+                self._suspect(tuple(leaf.shape), leaf, None)
             self._met[key] = leaf
         self.cancel()
 
@@ -97,7 +97,7 @@ class LeafAudit:
         # A tensor that has moved is being updated by hand.
         stuck = [stray for stray in self.suspects.verdicts(patience) if _fingerprint(stray.tensor) == stray.first_value]
         forgotten = [stray.name for stray in stuck if stray.name is not None]
-        unregistered = sorted(self._describe(stray.tensor) for stray in stuck if stray.name is None)
+        unregistered = sorted({self._describe(stray.tensor) for stray in stuck if stray.name is None})
         findings = [_unregistered(unregistered)] if unregistered else []
         return findings + ([_not_in_optimizer(forgotten)] if forgotten else [])
 

@@ -61,8 +61,8 @@ def attribute_name(model: nn.Module, tensor: Tensor) -> str | None:
             for key, item in {**own, **value._parameters, **value._buffers, **value._modules}.items():
                 yield from search(item, f"{path}.{key}" if path else key, depth - 1)
         elif isinstance(value, list | tuple | dict):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from search(item, f"{path}[{key!r}]", depth - 1)
+            for index, item in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from search(item, f"{path}[{index!r}]", depth - 1)
 
     found = (path for name, module in model.named_modules() for path in search(module, name, depth=4))
     return next(map(clean, found), None)

@@ -15,7 +15,7 @@ from mine.health.incident import Incidents
 from mine.health.locate import clean
 from mine.health.metrics import norm_metrics
 from mine.health.state import StateWatch
-from mine.health.trends import Trend
+from mine.health.trends import FAINT, Trend
 
 LOOK_EVERY = 10  # steps between reads from a GPU, and between looks at the model's state
 SHORTEST_FIT = 10  # steps; a fit of at least this many is judged at its end on what there is
@@ -37,6 +37,7 @@ class Monitor:
         self._alarms: list[tuple[Finding, Reading]] = []
         self._last_bad: Reading | None = None
         self._batches = 0
+        self._log_every: int = trainer.log_every_n_steps  # type: ignore[attr-defined]
         self._logged_step = -1
 
     def begin_batch(self, batch: Any, batch_idx: int) -> None:
@@ -58,7 +59,7 @@ class Monitor:
             return  # gradients are still accumulating
         self.history.steps = step + 1
         look = self.history.steps % LOOK_EVERY == 0
-        log = self.trainer.log_every_n_steps > 0 and self.history.steps % self.trainer.log_every_n_steps == 0
+        log = self._log_every > 0 and self.history.steps % self._log_every == 0
         if look or log or not self.guard.waiting:
             self.settle()
         if look:
@@ -129,6 +130,8 @@ class Monitor:
 
     def _judge_quiet(self, reading: Reading, steps: int) -> list[Finding]:
         parameters, trend = self._named(reading, reading.parameters), self.history.trends[reading.optimizer]
+        if trend.converged and abs(reading.loss) < FAINT:
+            return []  # an exact fit, or a hinge loss with every margin met
         blocked, offsets = self.audit.functions.blocked, self.audit.leaves.offsets
         return quiet.judge_quiet(self.model, parameters, trend, steps, blocked, offsets)
 

@@ -26,7 +26,9 @@ def judge_quiet(
     peaks = {name: peak for name, (count, peak) in trend.quiet.items() if count >= steps and name in parameters}
     loud = [name for name in parameters if name not in peaks]
     in_eval = {clean(name) for name, module in model.named_modules() if not module.training and model.training}
-    never, stopped, faint = [], [], []
+    never: list[str] = []
+    stopped: list[str] = []
+    faint: list[str] = []
     for name, peak in peaks.items():
         parameter, module = parameters[name], name.rpartition(".")[0]
         module_learns = any(other.startswith(f"{module}." if module else "") for other in loud)

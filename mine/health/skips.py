@@ -1,5 +1,6 @@
 """Counts skipped steps, and decides when they are a fault and not bad luck or the scaler at work."""
 
+import math
 from dataclasses import dataclass, field
 
 from mine.health.findings import Finding
@@ -34,11 +35,12 @@ class Skips:
         self.total += 1
         self.run[index] = self.run.get(index, 0) + 1
         # Under a scaler, gradients overflow now and then by design. A loss never should.
-        non_finite = not (scaled and reading.loss_finite)
+        loss_finite = math.isfinite(reading.loss)
+        non_finite = not (scaled and loss_finite)
         self.non_finite += non_finite
         self.non_finite_run[index] = self.non_finite_run.get(index, 0) + 1 if non_finite else 0
 
-        what = "a gradient" if reading.loss_finite else "the loss"
+        what = "a gradient" if loss_finite else "the loss"
         if self.non_finite_run[index] == NON_FINITE_RUN:
             message = f"{what} has been NaN or infinite for {NON_FINITE_RUN} steps in a row, and all were skipped."
             return Finding("non_finite", "run", message)

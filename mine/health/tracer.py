@@ -30,6 +30,7 @@ class Tracer(TorchFunctionMode):
         self.modules, self.given = modules, given
         self.source: str | None = None
         self._origins: dict[int, tuple[Tensor, str]] = {}  # holding the tensor keeps its id from being reused
+        self._makers: dict[Node, str] = {}  # the forward operation behind each node
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -44,7 +45,7 @@ class Tracer(TorchFunctionMode):
         result = func(*args, **kwargs)
         for output in tensors_in(args[0] if name == "setitem" else result):
             if output.grad_fn is not None:
-                output.grad_fn.metadata.setdefault("mine", f"`{name}` {place(self.modules)}")
+                self._makers.setdefault(output.grad_fn, f"`{name}` {place(self.modules)}")
             if not is_finite(output):
                 self._origins[id(output)] = (output, self._explain(name, output, bad_inputs))
         return result
@@ -80,5 +81,5 @@ class Tracer(TorchFunctionMode):
         if hasattr(node, "_forward_cls"):
             operation = f"the custom Function `{node._forward_cls.__name__}`"
         else:
-            operation = node.metadata.get("mine") or f"`{re.sub(r'Backward[0-9]*$', '', node.name()).lower()}`"
+            operation = self._makers.get(node) or f"`{re.sub(r'Backward[0-9]*$', '', node.name()).lower()}`"
         self.source = f"the backward of {operation} made NaN or infinity from a finite gradient ({node.name()})"
