@@ -10,12 +10,15 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "estimate": "mine.api",
+    "screen": "mine.questions.api",
+    "scan_lags": "mine.questions.api",
     "Result": "mine.result",
     "load_critic": "mine.fitted",
     "MILoss": "mine.nn.loss",
     "EMALogMeanExp": "mine.nn.ema",
     "GeM": "mine.nn.pooling",
     "reverse_gradient": "mine.nn.reversal",
+    "parameter_groups": "mine.nn.optim",
     "GradientHealth": "mine.health.callback",
     "check_function": "mine.health.function_check",
     "InputError": "mine.errors",

@@ -1,0 +1,1 @@
+"""Scores rows that the critic never saw, and says how far to trust the result."""

@@ -1,0 +1,1 @@
+"""The one training loop, in which all folds are a single Lightning model."""

@@ -1,0 +1,2 @@
+# Donsker-Varadhan, with the gradient of the batch alone.
+name: dv

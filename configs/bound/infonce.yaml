@@ -1,0 +1,2 @@
+# InfoNCE, in both directions.
+name: infonce

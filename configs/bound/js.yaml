@@ -1,0 +1,2 @@
+# Jensen-Shannon.
+name: js

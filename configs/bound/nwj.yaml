@@ -1,0 +1,2 @@
+# Nguyen, Wainwright and Jordan.
+name: nwj

@@ -1,0 +1,3 @@
+# The inner product of two encoders.
+name: separable
+features: 32

@@ -1,0 +1,14 @@
+# Each side's encoder follows from its data. `name` chooses one instead, and `_target_` admits your own.
+x:
+  name: auto  # auto, vector, label, image or sequence
+  _target_: null
+y:
+  name: auto
+  _target_: null
+
+hidden: [64, 64]  # the layers of the vector encoder
+widths: [16, 16, 64]  # the convolutions of the image and sequence encoders
+gem:
+  p: 3.0
+  per_channel: false
+  learning_rate_factor: null  # null: 10 for a shared exponent, 100 for one a channel

@@ -1,0 +1,4 @@
+# Insist that y is a label.
+defaults: [auto, _self_]
+
+y: {name: label}

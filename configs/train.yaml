@@ -1,0 +1,61 @@
+# The defaults of a run. docs/configs.md explains each key.
+defaults:
+  - _self_
+  - hydra: mine
+  - data: task
+  - question: single
+  - encoder: auto
+  - critic: residual
+  - bound: mine
+  - preset: default
+  - experiment: null
+
+seed: 0
+output_dir: null  # null: a new folder under outputs/. From Python, nothing is written
+progress: true
+
+precision: fp32  # fp32, or bf16 or fp16 for automatic mixed precision
+accelerator: auto
+devices: 1
+num_nodes: 1
+tf32: false
+compile: false
+checkpoint_seconds: 30
+
+preprocessing:
+  enabled: true  # false: the critic gets the columns as they are
+  unmix: true
+
+training:
+  folds: 5
+  validation_fraction: 0.125
+  batch_size: 256
+  negatives: null  # for each row; null: all other rows of the batch
+  learning_rate: 5e-3
+  weight_decay: 0.0
+  max_steps: 1500
+  patience: 120
+  validate_every: 40
+  average_weights: true
+
+evaluation:
+  negatives: 2048  # for each held-out row, at most
+  block_size: 256  # rows scored at once. It bounds memory, and does not change the answer
+  pointwise: false
+
+health:  # raise, warn or "off"
+  backward_not_called: raise
+  no_gradient: raise
+  unregistered_parameter: raise
+  not_in_optimizer: raise
+  non_finite: raise
+  skipped_steps: raise
+  exploding_gradient: warn
+  vanishing_gradient: warn
+  muted_gradient: warn
+  gem_at_bound: warn
+
+tracking:
+  enabled: true
+  experiment: mine
+  run_name: null

@@ -1,0 +1,44 @@
+"""The way in from Python."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mine import pipeline
+from mine.config import compose
+from mine.data.convert import make_pairs
+from mine.errors import InputError
+from mine.result import Result
+
+
+def estimate(
+    x: Any, y: Any, given: Any = None, groups: Any = None, seed: int = 0, overrides: Sequence[str] = ()
+) -> Result:
+    """Estimate the mutual information I(x; y), or I(x; y | given), in nats.
+
+    It gives the same number as `train.py` on the same data and seed, and leaves the caller's state alone.
+
+    Args:
+        x, y: one row for each observation: NumPy arrays, tensors, lists or pandas objects. They may be numbers,
+            labels, mixed columns, images or sequences.
+        given: columns to condition on.
+        groups: each row's subject, where rows of one subject depend on each other.
+        seed: decides the folds and the first weights.
+        overrides: as on the command line, such as ["preset=fast", "bound=infonce"]. Nothing is written, unless
+            "output_dir=..." is among them.
+
+    Raises:
+        InputError: before any training, if the data or the overrides cannot be used.
+        GradientHealthError: if a gradient-health check stops the training.
+    """
+    settings = compose(overrides, seed)
+    if settings.question.kind != "single":
+        raise InputError("estimate answers one question. For many, call mine.screen or mine.scan_lags.")
+    pairs = make_pairs(x, y, given, groups, settings.data)
+    if settings.output_dir is None:
+        result = pipeline.run(pairs, settings)
+    else:
+        from mine.job import run_job  # only a run that writes needs the tracking
+
+        result = run_job(pairs, settings)
+    assert result is not None  # a call from Python is rank 0
+    return result

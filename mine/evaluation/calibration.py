@@ -1,0 +1,134 @@
+"""A last map ψ on a fold's scores. ψ(T) is again a critic, so the bound stays a bound.
+
+Every ψ limits the scores to the range that training rows support. A bent one also mends a critic that orders the pairs
+well but has the wrong profile, as a Gaussian one has for uniform or heavy-tailed noise. Training rows shape ψ, and
+validation rows choose between straight, bent and constant.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.data.splits import Fold
+from mine.evaluation import validation
+from mine.evaluation.panels import Panel, Scorer
+from mine.nn.critics import Critic
+
+TRAINING_ROWS = 8192
+TRAINING_PANEL_ROWS = 256
+CELLS = 4096
+SPAN = 48.0  # nats below the top of the scores
+KNOT_QUANTILES = (0.0, 0.003, 0.01, 0.03, 0.08, 0.2, 0.4, 0.6, 0.8, 0.95)
+KNOTS_BELOW = (3.0, 0.5, 0.1)  # nats under the lowest true pair, to shape a hard edge
+MIN_EFFECTIVE_NEGATIVES = 1000
+
+
+@dataclass(frozen=True)
+class Link:
+    """ψ, in nats: linear between `values`, which are evenly spaced from `low` to `high`, and flat beyond."""
+
+    low: float
+    high: float
+    values: Tensor
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        values = self.values.to(scores.device)
+        position = (scores - self.low).mul_((len(values) - 1) / (self.high - self.low)).clamp_(0, len(values) - 1)
+        if len(values) == 2:  # straight, which needs no look-up
+            return position.mul_(values[1] - values[0]).add_(values[0])
+        cell = position.int().clamp_(max=len(values) - 2)
+        start, slope = (table.index_select(0, cell.flatten()).view_as(cell) for table in (values, values.diff()))
+        return start.addcmul_(position.sub_(cell), slope)
+
+
+CONSTANT = Link(0.0, 1.0, torch.zeros(2))
+
+
+class _Counts(NamedTuple):
+    """Histograms of the scores of true and of mismatched pairs, on one grid."""
+
+    true: Tensor
+    mismatched: Tensor
+
+    def log_partition(self, values: Tensor) -> Tensor:
+        """One typical true pair joins the sum, as it does in the final bound."""
+        total = self.mismatched @ values.exp() + self.mean_true(values).exp()
+        return (total / (self.mismatched.sum() + 1)).log()
+
+    def mean_true(self, values: Tensor) -> Tensor:
+        return self.true @ values / self.true.sum()
+
+    def bound(self, values: Tensor) -> float:
+        return float(self.mean_true(values) - self.log_partition(values))
+
+
+def calibrate(critic: Critic, scorer: Scorer, folds: Sequence[Fold]) -> list[Link]:
+    training = _by_fold(scorer.panels(critic, [fold.train[:TRAINING_ROWS] for fold in folds], TRAINING_PANEL_ROWS))
+    held = [fold.validation[: validation.MAX_ROWS] for fold in folds]
+    validating = _by_fold(scorer.panels(critic, held, validation.PANEL_ROWS))
+    return [_choose(training[fold], validating[fold]) for fold in range(len(folds))]
+
+
+def _by_fold(panels: Iterable[Panel]) -> dict[int, list[Tensor]]:
+    scores: dict[int, list[Tensor]] = {}
+    for panel in panels:
+        scores.setdefault(panel.fold, []).append(panel.scores)
+    return scores
+
+
+def _choose(training: list[Tensor], validating: list[Tensor]) -> Link:
+    positives = torch.cat([scores.diagonal() for scores in training]).cpu().double()
+    if not all(scores.isfinite().all() for scores in (positives, *(scores.diagonal() for scores in validating))):
+        return CONSTANT
+    top = float(positives.quantile(0.999))
+    grid = torch.linspace(-SPAN, 0, CELLS, dtype=torch.float64)
+    seen, held = _count(training, top), _count(validating, top)
+    margin = 1 / float(held.true.sum())
+
+    # A true pair that is rarer than any among the training rows may be as rare as one in their number, no rarer.
+    centre = float(seen.log_partition(grid))
+    floor = max(-SPAN, centre - math.log(len(positives)))
+    link = Link(top + floor, top, torch.tensor([floor - centre, -centre]))
+    bound = held.bound(grid.clamp(min=floor))
+
+    weights = seen.mismatched * grid.exp()
+    if weights.sum() ** 2 > MIN_EFFECTIVE_NEGATIVES * (weights @ grid.exp()):
+        bent = _bend(grid, seen, positives - top).clamp(min=floor - centre)
+        if held.bound(bent) > bound + 0.001 + 2 * margin:
+            link, bound = Link(top - SPAN, top, bent.float()), held.bound(bent)
+    return link if bound > -margin else CONSTANT
+
+
+def _count(panels: list[Tensor], top: float) -> _Counts:
+    half_cell = SPAN / (CELLS - 1) / 2
+
+    def histogram(scores: Tensor) -> Tensor:
+        return (scores - top).clamp_(-SPAN, 0).histc(CELLS, -SPAN - half_cell, half_cell).cpu().double()
+
+    true = histogram(torch.cat([scores.diagonal() for scores in panels]))
+    return _Counts(true, torch.stack([histogram(scores) for scores in panels]).sum(0) - true)
+
+
+def _bend(grid: Tensor, counts: _Counts, positives: Tensor) -> Tensor:
+    """The identity plus a piecewise linear term that maximises the bound, by Newton's method: the bound is concave."""
+    quantiles = np.quantile(positives.numpy(), KNOT_QUANTILES)
+    knots = np.unique(np.concatenate([quantiles[0] - np.array(KNOTS_BELOW), quantiles, [0.0]]).round(2))
+    hats = torch.from_numpy(np.stack([np.interp(grid.numpy(), knots, peak) for peak in np.eye(len(knots))], axis=1))
+    differences = torch.eye(len(knots), dtype=torch.float64).diff(dim=0)
+    # A weak prior that neighbouring knots move alike. The ridge pins the constant, to which the bound is blind.
+    penalty = differences.T @ differences / (4 * len(positives)) + 1e-8 * torch.eye(len(knots))
+    heights = hats.new_zeros(len(knots))
+    for _ in range(12):
+        weights = (counts.mismatched.log() + grid + hats @ heights).softmax(0)
+        mean = weights @ hats
+        gradient = counts.true @ hats / counts.true.sum() - mean - penalty @ heights
+        curvature = hats.T @ (weights[:, None] * hats) - torch.outer(mean, mean) + penalty
+        step = torch.linalg.solve(curvature, gradient)
+        heights += step / step.abs().max().clamp(min=1)
+    bent = grid + hats @ heights
+    return bent - counts.log_partition(bent)

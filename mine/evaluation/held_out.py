@@ -1,0 +1,112 @@
+"""The reported bound: Donsker-Varadhan on each fold's test rows, with one partition sum over all of their negatives.
+
+    Î = mean Tᵢᵢ - ln Z,    Z = (Σ wᵢⱼ exp Tᵢⱼ + exp mean Tᵢᵢ) / (Σ wᵢⱼ + 1)
+
+The weight w is 1 for independent rows i and j. One typical true pair joins the sum, so Î cannot exceed the log of the
+number of negatives, which is all that they can certify.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.data.splits import Fold
+from mine.data.variables import Pairs, Table
+from mine.evaluation.calibration import Link
+from mine.evaluation.panels import Panel, Scorer
+from mine.nn.critics import Critic
+
+MIN_UNITS = 8  # independent stretches in a fold, below which leaving out their inner pairs would inflate the bound
+
+
+class FoldScores(NamedTuple):
+    rows: np.ndarray  # (n,)
+    pointwise: np.ndarray  # (n,) nats; their mean is the fold's bound
+    influence: np.ndarray  # (n,): to first order, the bound's error is the mean of these less their expectation
+    mismatched: np.ndarray  # (n,): the score of each x with one other row's y, on the scale of `pointwise`
+    shifts: list[np.ndarray]  # for each panel, the sum of the scores when y is rotated by 0, 1, 2... rows
+    log_partition: float
+    effective_negatives: float
+
+
+class _Sums(NamedTuple):
+    rows: np.ndarray
+    true: np.ndarray
+    mismatched: np.ndarray
+    mass: np.ndarray  # Σ w exp T over the pairs that each row is in, halved
+    weight: np.ndarray  # Σ w, likewise
+    shifts: np.ndarray
+    squares: np.ndarray  # Σ (w exp T)², a scalar
+
+
+def score_held_out(
+    critic: Critic,
+    links: Sequence[Link],
+    scorer: Scorer,
+    pairs: Pairs,
+    folds: Sequence[Fold],
+    check_stop: Callable[[], None],
+) -> list[FoldScores]:
+    weighers = [_weigher(pairs, fold.test) for fold in folds]
+    sums: list[list[_Sums]] = [[] for _ in folds]
+    for panel in scorer.panels(critic, [fold.test for fold in folds]):
+        check_stop()
+        sums[panel.fold].append(_sum_panel(panel, links[panel.fold], weighers[panel.fold]))
+    return [_pool(panels) for panels in sums]
+
+
+Weigher = Callable[[np.ndarray, Tensor], Tensor]
+
+
+def _weigher(pairs: Pairs, test: np.ndarray) -> Weigher:
+    """A function that multiplies a panel's ratios (n, n) by w, in place, and returns each row's Σ w."""
+    is_label = any(isinstance(side, Table) and side.is_label for side in (pairs.x, pairs.y))
+    if is_label:
+        # Folds hold each class in proportion, so the exact marginal is the whole fold, with a row's own label in it.
+        return lambda rows, ratios: _weigh_diagonal(ratios, len(rows) / len(test))
+    if pairs.groups is not None and len(np.unique(pairs.groups[test])) >= MIN_UNITS:
+        groups = pairs.groups
+        return lambda rows, ratios: _drop_near(ratios, groups[rows], 0)
+    if pairs.groups is None and pairs.time_gap and len(test) >= 2 * MIN_UNITS * pairs.time_gap:
+        gap = pairs.time_gap
+        return lambda rows, ratios: _drop_near(ratios, rows, gap)
+    return lambda _, ratios: _weigh_diagonal(ratios, 0.0)
+
+
+def _weigh_diagonal(ratios: Tensor, weight: float) -> Tensor:
+    ratios.diagonal().mul_(weight)
+    return ratios.new_full((len(ratios),), len(ratios) - 1 + weight)
+
+
+def _drop_near(ratios: Tensor, places: np.ndarray, reach: int) -> Tensor:
+    where = torch.from_numpy(places).to(ratios.device)
+    far = (where[:, None] > where + reach) | (where[:, None] < where - reach)
+    ratios.mul_(far)
+    return far.sum(1)
+
+
+def _sum_panel(panel: Panel, link: Link, weigh: Weigher) -> _Sums:
+    scores, count = link(panel.scores), len(panel.rows)
+    rotated = torch.cat([scores, scores], 1).as_strided((count, count), (2 * count + 1, 1))  # [i, s] = T(xᵢ, yᵢ₊ₛ)
+    ratios = scores.exp_()
+    weight = weigh(panel.rows, ratios)
+    mass = (ratios.sum(0) + ratios.sum(1)) / 2
+    squares = torch.linalg.vector_norm(ratios, dim=1).double().square().sum()
+    parts = (rotated[:, 0], rotated[:, count // 2], mass, weight, rotated.sum(0), squares)
+    return _Sums(panel.rows, *(part.cpu().double().numpy() for part in parts))
+
+
+def _pool(panels: list[_Sums]) -> FoldScores:
+    rows, true, mismatched, mass, weight = (np.concatenate(parts) for parts in list(zip(*panels, strict=True))[:5])
+    typical = np.exp(true.mean())
+    total, count = mass.sum() + typical, weight.sum() + 1
+    log_partition = float(np.log(total / count))
+    pointwise = true - log_partition
+    # A row enters the partition sum twice, by its x and by its y.
+    influence = pointwise - 2 * len(rows) * (mass / total - weight / count)
+    effective = total**2 / (sum(panel.squares for panel in panels) + typical**2)
+    shifts = [panel.shifts for panel in panels]
+    return FoldScores(rows, pointwise, influence, mismatched - log_partition, shifts, log_partition, float(effective))

@@ -1,0 +1,51 @@
+"""Scores rows against each other in panels of bounded size, so that memory does not grow with the data."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.model.features import Features
+from mine.nn.critics import Critic
+
+
+class Panel(NamedTuple):
+    fold: int
+    rows: np.ndarray  # (n,)
+    scores: Tensor  # (n, n): T(xᵢ, yⱼ), with the true pairs on the diagonal. The reader may overwrite it
+
+
+@dataclass(frozen=True)
+class Scorer:
+    x: Features
+    y: Features
+    negatives: int  # no panel gives a row more
+    block_size: int
+
+    def panels(self, critic: Critic, rows: Sequence[np.ndarray], size: int | None = None) -> Iterator[Panel]:
+        """Deals each fold's rows to panels in turn, so that every panel spans all of its groups, or all of its time."""
+        size = min(size or self.negatives, self.negatives) + 1
+        counts = [-(-len(own) // size) for own in rows]
+        for index in range(max(counts)):
+            dealt = [own[index::count] for own, count in zip(rows, counts, strict=True)]
+            # The folds are scored as one batch, so the shorter ones repeat rows, which are then cut off.
+            scores = self._score_all(critic, np.stack([np.resize(own, max(map(len, dealt))) for own in dealt]))
+            for fold, own in enumerate(dealt):
+                if index < counts[fold]:
+                    yield Panel(fold, own, scores[fold, : len(own), : len(own)])
+
+    @torch.no_grad()
+    def _score_all(self, critic: Critic, rows: np.ndarray) -> Tensor:
+        step = min(self.x.chunk_rows, self.y.chunk_rows, 1024)
+        chunks = [self._embed(critic, rows[:, start : start + step]) for start in range(0, rows.shape[1], step)]
+        u, v = (torch.cat(parts, 1) for parts in zip(*chunks, strict=True))
+        scores = u.new_empty(*rows.shape, rows.shape[1], dtype=torch.float32)
+        for block, own in zip(scores.split(self.block_size, 1), u.split(self.block_size, 1), strict=True):
+            block.copy_(critic.score_all(own, v))
+        return scores
+
+    def _embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        return critic.embed(*(side.take(rows).to(side.device) for side in (self.x, self.y)))

@@ -1,0 +1,98 @@
+"""The fitted maps from a variable's rows to the critic's inputs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.data.drafts import store_of
+from mine.data.variables import Table, Variable
+from mine.preprocessing.canonical import Projection
+from mine.preprocessing.columns import Cells, ColumnMap, indicators
+
+
+@dataclass(frozen=True)
+class RawMap:
+    """The columns as they are, with categories one-hot."""
+
+    classes: tuple[int, ...]
+
+    def __call__(self, cells: Cells) -> Tensor:
+        return torch.cat([cells.numbers.float(), *indicators(cells, self.classes)], 1)
+
+
+@dataclass(frozen=True)
+class RankMap:
+    """The columns Gaussianised, with categories one-hot."""
+
+    columns: ColumnMap
+
+    def __call__(self, cells: Cells) -> Tensor:
+        columns = self.columns(cells)
+        return torch.cat([columns.normal, *columns.indicators], 1)
+
+
+@dataclass(frozen=True)
+class GuidedMap:
+    """The inputs of the residual critic: the start's coordinates, then the hints, then the columns.
+
+    The first two are padded with zeros to `widths`, which all folds share.
+    """
+
+    columns: ColumnMap
+    start: Projection
+    hints: Projection
+    gates: Tensor  # (continuous columns,): small for those that seem not to matter
+    widths: tuple[int, int]
+
+    def __call__(self, cells: Cells) -> Tensor:
+        columns = self.columns(cells)
+        guides = [
+            _padded(projection(columns) if projection.matrix.numel() else columns.normal[:, :0], width)
+            for projection, width in zip((self.start, self.hints), self.widths, strict=True)
+        ]
+        return torch.cat([*guides, columns.continuous * self.gates, *columns.indicators], 1)
+
+
+def _padded(values: Tensor, width: int) -> Tensor:
+    return torch.nn.functional.pad(values, (0, width - values.shape[1]))
+
+
+@dataclass(frozen=True)
+class ChannelMap:
+    """Standardises each channel of images or sequences. NaN padding stays NaN."""
+
+    mean: Tensor  # (C, 1, ...) float64
+    scale: Tensor
+
+    @classmethod
+    def fit(cls, values: np.ndarray) -> Self:
+        axes = (0, *range(2, values.ndim))
+        mean = np.nanmean(values, axes, dtype=np.float64, keepdims=True)[0]
+        scale = np.nanstd(values, axes, dtype=np.float64, keepdims=True)[0]
+        return cls(torch.from_numpy(mean), torch.from_numpy(np.where(scale > 0, scale, 1.0)))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) / self.scale).float()
+
+
+@dataclass(frozen=True)
+class CodeMap:
+    """A label's codes, of shape (N,)."""
+
+    def __call__(self, cells: Cells) -> Tensor:
+        return cells.codes[:, 0]
+
+
+TableMap = RawMap | RankMap | GuidedMap | CodeMap
+Map = TableMap | ChannelMap
+
+
+def transform(fitted: Map, variable: Variable, rows: np.ndarray) -> Tensor:
+    """The critic's inputs for these rows."""
+    if isinstance(fitted, ChannelMap):
+        return fitted(torch.from_numpy(np.asarray(store_of(variable)[rows])))
+    assert isinstance(variable, Table)
+    return fitted(Cells.of(variable, rows))

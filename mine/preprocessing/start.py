@@ -1,0 +1,130 @@
+"""Chooses the Gaussian critic that training starts from: its views, penalty and number of components.
+
+Validation rows choose, and the constant critic is always a candidate, because a wrong start can ruin a run.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mine.nn.residual import gaussian_factors
+from mine.preprocessing.canonical import Axes, Components, fit_components
+from mine.preprocessing.columns import Columns
+from mine.preprocessing.screening import Evidence
+from mine.preprocessing.unmixing import is_worth_unmixing
+from mine.preprocessing.views import Expanded, Ranked, Standardised, Unmixed, View
+
+LIGHT_RIDGE = 1e-7
+RIDGES = (LIGHT_RIDGE, 1e-2, 0.3)
+COUNTS = (1, 2, 4, 8, 16, 32, 64)
+RIVAL_ROWS = 512
+MAX_HINTS = 8
+FLOOR = -8.0  # nats. No one row can cost a candidate more
+
+
+class Side(NamedTuple):
+    train: Columns
+    validation: Columns
+    evidence: Evidence
+
+
+class Start(NamedTuple):
+    chosen: Components
+    ranked: Components  # the Gaussian copula's answer, which is reported beside the estimate
+    hints: Components  # non-linear functions of each side that agree, as inputs for the network
+
+
+class _Candidate(NamedTuple):
+    components: Components
+    score: float
+
+
+def choose_start(x: Side, y: Side, unmix: bool) -> Start:
+    x_axes, y_axes = _axes(x, unmix), _axes(y, unmix)
+    # The plainest come first. A view that a side lacks falls back to its ranks.
+    wanted = [(Ranked, Ranked), (Standardised, Standardised), (Unmixed, Ranked), (Ranked, Unmixed), (Unmixed, Unmixed)]
+    wanted += [(Expanded, Standardised), (Standardised, Expanded), (Expanded, Expanded)]
+    pairings = [(a if a in x_axes else Ranked, b if b in y_axes else Ranked) for a, b in wanted]
+    fits = {(a, b): _fit(x_axes[a], y_axes[b]) for a, b in dict.fromkeys(pairings)}
+
+    ranked, *others = (_best_of(components) for components in fits.values())
+    best = ranked
+    for candidate in others:
+        if candidate.score > best.score + _margin(candidate.components):
+            best = candidate
+    richest = fits[pairings[-1]][-1]
+    agreeing = (richest.u * richest.v).mean(0) > 3 / len(richest.u) ** 0.5
+    hints = richest.select(agreeing.nonzero()[: MAX_HINTS * (pairings[-1] != pairings[0]), 0])
+    return Start(_tempered(best), _tempered(ranked), hints)
+
+
+def _axes(side: Side, unmix: bool) -> dict[type, Axes]:
+    views: list[View] = [Ranked()]
+    if side.train.raw.shape[1]:
+        views.append(standardised := Standardised.fit(side.train))
+        if unmix and is_worth_unmixing(side.train.normal):
+            views.append(Unmixed.fit(side.train, standardised))
+        if side.evidence.relevance.any():
+            views.append(Expanded.fit(side.train, side.evidence))
+    return {type(view): Axes.fit(view, side.train, side.validation) for view in views}
+
+
+def _fit(x: Axes, y: Axes) -> list[Components]:
+    """The components that help on validation rows, for each ridge penalty that there is a need to try."""
+    crowded = len(x.variances) + len(y.variances) > len(x.train) / 50
+    return [_helpful(fit) for fit in fit_components(x, y, RIDGES if crowded else (LIGHT_RIDGE,))]
+
+
+def _helpful(components: Components) -> Components:
+    # Training rows have already spoken for a component, so a few validation rows may not veto it lightly.
+    gains = components.validation_gains().clamp(min=-0.5) + 0.5 / len(components.u)
+    return components.select(slice(int(torch.cat([gains.new_zeros(1), gains.cumsum(0)]).argmax())))
+
+
+def _best_of(fits: list[Components]) -> _Candidate:
+    """The best penalty, then the best number of components. Non-Gaussian ones can repeat what earlier ones say."""
+    best = max((_Candidate(fit, contrast(fit)) for fit in fits), key=lambda candidate: candidate.score)
+    for count in reversed([0, *COUNTS]):
+        if count < len(best.components.correlations):
+            fewer = best.components.select(slice(count))
+            score = contrast(fewer)
+            if score > best.score + _margin(fewer):
+                best = _Candidate(fewer, score)
+            elif score < best.score - 0.1:
+                break
+    return best
+
+
+def _tempered(best: _Candidate) -> Components:
+    """Less sure of itself, for as long as that helps."""
+    while (rho := best.components.correlations).numel() and rho.max() > 0.7:
+        softer = best.components._replace(correlations=(rho**2 / (2 - rho**2)).sqrt())
+        if (score := contrast(softer)) < best.score + _margin(softer):
+            break
+        best = _Candidate(softer, score)
+    return best.components
+
+
+def _margin(components: Components) -> float:
+    """Nats by which a candidate must win to count as better, not luckier."""
+    return 0.002 + 2 / len(components.u)
+
+
+def contrast(components: Components) -> float:
+    """How well the Gaussian critic tells true pairs from the rest, in nats, once its marginal terms are set right.
+
+    This is InfoNCE after scaling the columns to a mean of 1: the network learns those terms quickly anyway.
+    """
+    if not components.correlations.numel():
+        return 0.0
+    u, v = gaussian_factors(components.u.float(), components.v.float(), components.correlations.float())
+    panels = -(-len(u) // RIVAL_ROWS)
+    return float(torch.cat(list(map(_log_ratios, u.tensor_split(panels), v.tensor_split(panels)))).mean())
+
+
+def _log_ratios(u: Tensor, v: Tensor) -> Tensor:
+    scores = u @ v.T
+    ratios = scores.sub_(scores.amax(1, keepdim=True)).clamp_(min=-30).exp_()
+    by_column = len(u) / (ratios.sum(1).reciprocal() @ ratios)
+    return (ratios.diagonal() * by_column * len(u) / (ratios @ by_column)).log().clamp(min=FLOOR)

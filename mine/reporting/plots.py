@@ -1,0 +1,67 @@
+"""The figure of one estimate."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from mine.reporting.summary import headline
+
+BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
+
+
+class _Figure(Figure):
+    """Stays out of pyplot's global state, yet shows in a notebook."""
+
+    def _repr_png_(self) -> bytes:
+        from io import BytesIO
+
+        self.savefig(picture := BytesIO(), format="png")
+        return picture.getvalue()
+
+
+def draw(record: dict[str, Any]) -> Figure:
+    """`record` is the contents of `result.json`."""
+    figure = _Figure(figsize=(13, 4.2), dpi=110, layout="constrained")
+    codes = ", ".join(warning["code"] for warning in record["warnings"])
+    figure.suptitle(f"{headline(record)},  p = {record['p_value']:.2g}" + (f"\nWarnings: {codes}" if codes else ""))
+    for axes, panel in zip(figure.subplots(1, 3), (_learning, _folds, _scores), strict=True):
+        panel(axes, record)
+        axes.spines[["top", "right"]].set_visible(False)
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def _learning(axes: Axes, record: dict[str, Any]) -> None:
+    curves = record["curves"]
+    axes.set(title="Learning" + " (of the larger bound)" * record["conditional"], xlabel="step", ylabel="bound, nats")
+    if not curves["steps"]:
+        return
+    validation = np.array(curves["validation"], float)
+    axes.plot(curves["steps"], np.array(curves["training"], float), color=ORANGE, label="training rows")
+    axes.plot(curves["steps"], validation, color=BLUE, alpha=0.25, linewidth=0.8)
+    axes.plot(curves["steps"], validation.mean(1), color=BLUE, label="validation rows (thin: each fold)")
+
+
+def _folds(axes: Axes, record: dict[str, Any]) -> None:
+    estimates = record["fold_estimates"]
+    axes.set(title="Held-out estimates", xlabel="fold", ylabel="nats")
+    axes.axhspan(*record["interval"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
+    axes.axhline(record["mi"], color=BLUE, label="estimate")
+    axes.plot(range(1, len(estimates) + 1), estimates, "o", color=BLUE)
+    beside = {"true value": ("true_mi", "black", "--"), "linear-Gaussian": ("gaussian_mi", GREY, ":")}
+    for label, (key, colour, style) in (beside | {"label entropy": ("label_entropy", ORANGE, "-.")}).items():
+        if record[key] is not None:
+            axes.axhline(record[key], color=colour, linestyle=style, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.margins(y=0.2)
+
+
+def _scores(axes: Axes, record: dict[str, Any]) -> None:
+    scores = record["scores"]
+    axes.set(title="Scores of held-out pairs", xlabel="pointwise mutual information, nats", ylabel="pairs")
+    axes.stairs(scores["true"], scores["edges"], fill=True, color=BLUE, alpha=0.6, label="true pairs")
+    axes.stairs(scores["shuffled"], scores["edges"], fill=True, color=ORANGE, alpha=0.6, label="shuffled pairs")

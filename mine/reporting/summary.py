@@ -1,0 +1,34 @@
+"""A result in words."""
+
+import math
+import textwrap
+from typing import Any
+
+SIGNIFICANCE = 0.05
+
+
+def headline(record: dict[str, Any]) -> str:
+    """One line, from the contents of `result.json`, that claims no more than was shown."""
+    mi = record["mi"]
+    name = "Conditional mutual information (a difference of bounds)" if record["conditional"] else "Mutual information"
+    value = f"{_nats(mi)} nats ({_nats(mi / math.log(2))} bits)"
+    if record["p_value"] >= SIGNIFICANCE or mi <= 0:
+        return f"{name}: none found; the estimate is {value}"
+    is_saturated = any(warning["code"] == "saturated" for warning in record["warnings"])
+    return f"{name}: {'at least ' * (is_saturated and not record['conditional'])}{value}"
+
+
+def summarise(record: dict[str, Any]) -> str:
+    low, high = record["interval"]
+    facts = {"95% interval": f"{_nats(low)} to {_nats(high)}", "p against independence": f"{record['p_value']:.2g}"}
+    beside = {"True value": "true_mi", "Linear-Gaussian estimate": "gaussian_mi", "Label entropy": "label_entropy"}
+    facts |= {label: _nats(record[key]) for label, key in beside.items() if record[key] is not None}
+    lines = [headline(record), *(f"  {label:<26}{value}" for label, value in facts.items())]
+    for warning in record["warnings"]:
+        text = f"Warning [{warning['code']}]: {warning['message']}"
+        lines.append(textwrap.fill(text, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False))
+    return "\n".join(lines)
+
+
+def _nats(value: float) -> str:
+    return f"{value:z.4f}" if 0 < abs(value) < 0.01 else f"{value:z.3f}"

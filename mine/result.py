@@ -1,0 +1,134 @@
+"""An estimate with all that says how far to trust it, and its files."""
+
+import io
+import json
+import math
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from mine.diagnostics import Curves, ScoreHistogram
+from mine.errors import InputError, Notice
+from mine.files import write_atomically
+from mine.fitted import FILE_NAME, FittedCritic, load_critic
+from mine.reporting.summary import summarise
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """Values are in nats. docs/python.md describes each field."""
+
+    mi: float
+    interval: tuple[float, float]
+    p_value: float
+    warnings: list[Notice]
+    rows: int
+    conditional: bool
+    gaussian_mi: float | None
+    label_entropy: float | None
+    true_mi: float | None
+    fold_estimates: list[float] = field(repr=False)
+    precision: str = field(repr=False)
+    world_size: int = field(repr=False)
+    steps: int = field(repr=False)
+    seconds: float = field(repr=False)
+    health: dict[str, Any] = field(repr=False)
+    curves: Curves = field(repr=False)
+    scores: ScoreHistogram = field(repr=False)
+    pointwise: "pd.Series[float] | None" = field(repr=False)
+    critic: FittedCritic | None = field(repr=False)
+
+    @property
+    def bits(self) -> float:
+        return self.mi / math.log(2)
+
+    def __str__(self) -> str:
+        return summarise(self.to_dict())
+
+    def plot(self) -> "Figure":
+        """The learning curves, the folds' estimates with the interval, and the scores of true and shuffled pairs."""
+        from mine.reporting.plots import draw  # matplotlib is slow to load
+
+        return draw(self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `result.json` holds, but for the MLflow run's id."""
+        plain = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _OWN_FILES}
+        return (
+            {"format_version": FORMAT_VERSION, "units": "nats", "mi": self.mi, "bits": self.bits}
+            | plain
+            | {
+                "interval": list(self.interval),
+                "warnings": [asdict(warning) for warning in self.warnings],
+                "curves": asdict(self.curves),
+                "scores": asdict(self.scores),
+            }
+        )
+
+    def metrics(self) -> dict[str, float]:
+        """The final values, under their names in MLflow."""
+        low, high = self.interval
+        values = {"mi": self.mi, "bits": self.bits, "interval_low": low, "interval_high": high, "p_value": self.p_value}
+        beside = {"gaussian_mi": self.gaussian_mi, "label_entropy": self.label_entropy, "true_mi": self.true_mi}
+        return values | {name: value for name, value in beside.items() if value is not None}
+
+    def write(self, folder: Path, mlflow_run_id: str | None) -> list[Path]:
+        """Writes `result.json` last, so that it vouches for the other files."""
+        picture = io.BytesIO()
+        self.plot().savefig(picture, format="png")
+        contents = {"estimate.png": picture.getvalue()}
+        if self.pointwise is not None:
+            contents[_OWN_FILES["pointwise"]] = self.pointwise.to_csv().encode()
+        record = self.to_dict() | {"mlflow_run_id": mlflow_run_id}
+        contents["result.json"] = json.dumps(record, indent=1, allow_nan=False).encode()
+        if self.critic:
+            self.critic.save(folder / FILE_NAME)
+        for name, content in contents.items():
+            write_atomically(folder / name, content)
+        return [folder / name for name in [*contents, *([FILE_NAME] if self.critic else [])]]
+
+    @classmethod
+    def read(cls, folder: str | Path) -> Self:
+        """The result in a run's output folder. A critic with a `_target_` encoder is left to `load_critic`."""
+        folder = Path(folder).expanduser()
+        record = _read_record(folder / "result.json")
+        pointwise = folder / _OWN_FILES["pointwise"]
+        return cls(
+            **{item.name: record[item.name] for item in fields(cls) if item.name not in _OWN_FILES}
+            | {
+                "interval": tuple(record["interval"]),
+                "warnings": [Notice(**warning) for warning in record["warnings"]],
+                "curves": Curves(**record["curves"]),
+                "scores": ScoreHistogram(**record["scores"]),
+                "pointwise": pd.read_csv(pointwise, index_col=0).iloc[:, 0] if pointwise.exists() else None,
+                "critic": _read_critic(folder),
+            }
+        )
+
+
+_OWN_FILES = {"pointwise": "pointwise.csv", "critic": FILE_NAME}
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        version = record["format_version"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a readable result ({error}). Pass the folder of a finished run.") from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} is in format {version}, from a later release. Upgrade mine-mi.")
+    return record
+
+
+def _read_critic(folder: Path) -> FittedCritic | None:
+    try:
+        return load_critic(folder)
+    except InputError:  # absent or untrusted. The number does not depend on it, and `load_critic` says which
+        return None
