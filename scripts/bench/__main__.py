@@ -1,0 +1,91 @@
+"""Benchmark mine on tasks with known mutual information. With no command, run everything, which takes hours."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from mine import tasks
+from mine.errors import InputError
+from scripts.bench import accuracy, calibration, correlation
+from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
+from scripts.bench.report import Report
+
+EVERYTHING = (["timing"], ["accuracy", "--suite", "varied,held-out,images"], ["calibration"], ["correlation"])
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def sizes(text: str) -> list[int]:
+    return [positive(size) for size in names(text)]
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m scripts.bench", description=__doc__)
+    commands = parser.add_subparsers(dest="command")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.add_argument("overrides", nargs="*", help="for mine, such as preset=fast")
+        sub.add_argument("--seed", type=int, default=0, help="of the data and of the estimators")
+        sub.add_argument("--out", type=Path, default=Path("outputs/bench"), help="folder for the CSV, tables and plot")
+        sub.add_argument("--resume", action="store_true", help="keep the rows that the same command already measured")
+        return sub
+
+    def add_tasks(sub: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        sub.add_argument("--suite", type=names, default="beyond-normal,hard", help=f"of {','.join(tasks.SUITES)}")
+        sub.add_argument("--only", type=names, default=[], help="only tasks whose name holds one of these texts")
+        sub.add_argument("--every", type=positive, default=1, metavar="K", help="only every K-th task of a suite")
+        sub.add_argument("--rows", type=positive, default=10_000)
+        return sub
+
+    def add_rivals(sub: argparse.ArgumentParser, default: list[str]) -> None:
+        what = f"what runs beside it: {TORCH_MIST}, {KSG}, or mine with other overrides in one pair of quotes"
+        sub.add_argument("--beside", nargs="*", default=default, help=f"{what} (default: %(default)s)")
+
+    add_rivals(add_tasks(command("accuracy", "error and CPU seconds, task by task, on one thread")), [])
+    add_rivals(add_tasks(command("timing", "the same, side by side")), [TORCH_MIST, "preset=fast", TEXTBOOK])
+
+    sub = command("calibration", "false alarms, the interval's low end, and power")
+    sub.add_argument("--rows", type=sizes, default="200,2000")
+    sub.add_argument("--runs", type=positive, default=200, help="independent runs, and as many dependent, a size")
+
+    sub = command("correlation", "the MINE paper's sweep of correlation, for Gaussians in 2 and 20 dimensions")
+    sub.add_argument("--rows", type=positive, default=10_000)
+    sub.add_argument("--every", type=positive, default=1, metavar="K", help="only every K-th correlation")
+    add_rivals(sub, [TEXTBOOK, KSG])
+    return parser
+
+
+def run(args: argparse.Namespace) -> None:
+    estimator = label(args.overrides)
+    estimators = list(dict.fromkeys([estimator, *getattr(args, "beside", [])]))
+    subject = [*getattr(args, "suite", []), *getattr(args, "only", []), estimator]
+    report = Report(args.out, "-".join([args.command, *subject]), args.resume)
+    if args.command == "calibration":
+        calibration.run(report, estimator, args.rows, args.runs, args.seed)
+    elif args.command == "correlation":
+        correlation.run(report, estimators, args.rows, args.every, args.seed)
+    else:
+        accuracy.run(report, estimators, accuracy.choose(args.suite, args.only, args.every), args.rows, args.seed)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = make_parser()
+    args = parser.parse_args(argv)
+    try:
+        for benchmark in [args] if args.command else map(parser.parse_args, EVERYTHING):
+            run(benchmark)
+    except InputError as error:
+        parser.exit(2, f"{error}\n")
+
+
+if __name__ == "__main__":
+    main()

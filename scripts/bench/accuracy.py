@@ -1,0 +1,84 @@
+"""Error and CPU time on suites of tasks. Estimators take turns on each task, so a change in load hits them alike."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from mine import tasks
+from mine.errors import InputError
+from scripts.bench.estimators import TORCH_MIST, warm_up
+from scripts.bench.report import Report, literal
+
+CLOSE = 0.05  # nats
+
+
+def choose(suites: Sequence[str], only: Sequence[str], every: int) -> list[tuple[str, tasks.Task]]:
+    chosen = []
+    for suite in suites:
+        matching = [task for task in tasks.suite(suite) if not only or any(text in task.name for text in only)]
+        chosen += [(suite, task) for task in matching[::every]]
+    if not chosen:
+        raise InputError(f"No task of {', '.join(suites)} has {' or '.join(only)} in its name. Try another --suite.")
+    return chosen
+
+
+def run(report: Report, estimators: list[str], chosen: list[tuple[str, tasks.Task]], rows: int, seed: int) -> None:
+    for estimator in estimators:
+        warm_up(estimator)
+    for suite, task in chosen:
+        for estimator in estimators:
+            report.add(suite, task, rows, seed, estimator)
+    table = report.table()
+    report.finish({"Summary": summarise(table), "Estimates": by_task(table)}, plot(table))
+
+
+def errors(table: pd.DataFrame) -> pd.Series:
+    """Estimate minus truth. An estimate that is not finite counts as 0."""
+    return table["estimate"].where(table["estimate"].abs() < float("inf"), 0.0) - table["truth"]
+
+
+def summarise(table: pd.DataFrame) -> pd.DataFrame:
+    lines = []
+    for (suite, estimator), part in table.groupby(["group", "estimator"], sort=False):
+        error = errors(part)
+        line = {
+            "Suite": suite,
+            "Estimator": estimator,
+            "Mean error": error.abs().mean(),
+            "Worst": error.abs().max(),
+            f"Within {CLOSE}": f"{(error.abs() <= CLOSE).sum()} of {len(part)}",
+            f"Over by more than {CLOSE}": (error > CLOSE).sum(),
+            "Not finite": len(part) - (part["estimate"].abs() < float("inf")).sum(),
+            "CPU seconds a task": f"{part['seconds'].mean():.1f}",
+        }
+        peer = table[(table["group"] == suite) & (table["estimator"] == TORCH_MIST)]
+        if len(peer):
+            line[f"Speed against {TORCH_MIST}"] = f"{peer['seconds'].sum() / part['seconds'].sum():.1f}×"
+        lines.append(line)
+    return pd.DataFrame(lines)
+
+
+def by_task(table: pd.DataFrame) -> pd.DataFrame:
+    columns = {"Truth": table.groupby("task", sort=False)["truth"].first()}
+    for estimator, part in table.groupby("estimator", sort=False):
+        columns[str(estimator)] = part.set_index("task")["estimate"]
+    return pd.DataFrame(columns).rename_axis("Task").reset_index()
+
+
+def plot(table: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(9, 1.6 + 0.2 * table["task"].nunique()), layout="constrained")
+    axes = figure.subplots()
+    axes.axvspan(-CLOSE, CLOSE, color="0.92")
+    axes.axvline(0, color="0.4", linewidth=0.8)
+    for index, (estimator, part) in enumerate(table.groupby("estimator", sort=False)):
+        style = {"marker": "osD^v"[index % 5], "markersize": 5, "linestyle": "", "zorder": 9 - index % 5}
+        axes.plot(errors(part), part["task"], label=literal(str(estimator)), **style)
+    axes.set_xscale("symlog", linthresh=0.1, linscale=1.5)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlabel(f"estimate − truth, in nats (linear within ±0.1; the band is ±{CLOSE})")
+    axes.set_ylim(table["task"].nunique() - 0.5, -0.5)
+    axes.tick_params(axis="y", labelsize=8)
+    axes.grid(axis="y", linewidth=0.3)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure

@@ -1,0 +1,109 @@
+"""The estimators under test, by name, and one timed estimate on one thread."""
+
+import contextlib
+import importlib
+import io
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from scipy.special import digamma
+from threadpoolctl import threadpool_limits
+
+import mine
+from mine.errors import GradientHealthError, InputError
+
+# Any other name is a line of overrides for mine.
+DEFAULT, TORCH_MIST, KSG = "default", "torch-mist", "ksg"
+TEXTBOOK = "experiment=textbook"
+
+# torch-mist pins old releases of torch and NumPy but runs on current ones, so it is installed apart, without its pins.
+PEERS = Path(__file__).parents[2] / ".venv" / "peers"
+PEER_PACKAGES = ("torch-mist==0.2.17", "pyro-ppl==1.9.2", "pyro-api==0.1.2", "opt_einsum==3.4.0", "mpld3==0.5.12")
+
+
+def label(overrides: Sequence[str]) -> str:
+    return shlex.join(overrides) or DEFAULT
+
+
+def measure(estimator: str, x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, Any]:
+    """The estimate and its CPU seconds; for mine also the interval, the p-value and the warnings."""
+    warm_up(estimator)
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        start = time.process_time()
+        fields = _estimate(estimator, x, y, seed)
+        return {**fields, "seconds": time.process_time() - start}
+
+
+@cache
+def warm_up(estimator: str) -> None:
+    """Charge no task for imports, and refuse a bad override before anything long has run."""
+    x, y = mine.tasks.gaussian(1, 0.5).sample(200)
+    if estimator == TORCH_MIST:
+        torch_mist(x, y, seed=0, max_iterations=5)
+    else:
+        _estimate(estimator, x, y, seed=0)
+
+
+def _estimate(estimator: str, x: np.ndarray, y: np.ndarray, seed: int) -> dict[str, Any]:
+    if estimator == TORCH_MIST:
+        return {"estimate": torch_mist(as_matrix(x), as_matrix(y), seed)}
+    if estimator == KSG:
+        return {"estimate": ksg(as_matrix(x), as_matrix(y))}
+    overrides = [] if estimator == DEFAULT else shlex.split(estimator)
+    try:
+        result = mine.estimate(x, y, seed=seed, overrides=["accelerator=cpu", *overrides])
+    except GradientHealthError as error:
+        return {"estimate": np.nan, "warnings": error.code}
+    low, high = result.interval
+    codes = " ".join(warning.code for warning in result.warnings)
+    return {"estimate": result.mi, "low": low, "high": high, "p_value": result.p_value, "warnings": codes}
+
+
+def as_matrix(values: np.ndarray) -> np.ndarray:
+    """For the peers, which take only numbers: labels become one-hot, and images flat."""
+    if values.ndim == 1:
+        return (values[:, None] == np.unique(values)).astype(float)
+    return values.reshape(len(values), -1).astype(float)
+
+
+def ksg(x: np.ndarray, y: np.ndarray, neighbours: int = 3) -> float:
+    """Kraskov, Stögbauer and Grassberger's first estimator: ψ(k) + ψ(N) - mean of ψ(nₓ + 1) + ψ(nᵧ + 1), in nats.
+
+    nₓ counts the rows that are nearer in x than a row's k-th neighbour is in (x, y), by the maximum norm.
+    """
+    joint = np.hstack([x, y])
+    radii = KDTree(joint).query(joint, [neighbours + 1], p=np.inf)[0][:, 0]
+    inside = np.nextafter(radii, 0)
+    counts = [KDTree(side).query_ball_point(side, inside, p=np.inf, return_length=True) for side in (x, y)]
+    return float(digamma(neighbours) + digamma(len(x)) - digamma(counts).sum(axis=0).mean())  # counts hold the + 1
+
+
+def torch_mist(x: np.ndarray, y: np.ndarray, seed: int, **options: Any) -> float:
+    """torch-mist's MINE at its defaults, with the layer sizes that it needs to be told."""
+    estimate_mi = _import_torch_mist().estimate_mi
+    torch.manual_seed(seed)
+    np.random.seed(seed)  # noqa: NPY002 (it draws from the global generator)
+    data = (x.astype(np.float32), y.astype(np.float32))
+    with contextlib.redirect_stdout(io.StringIO()):
+        return float(estimate_mi(data, "mine", hidden_dims=[64, 32], verbose=False, logger=False, **options))
+
+
+@cache
+def _import_torch_mist() -> Any:
+    if not (PEERS / "torch_mist").exists():
+        print(f"Installing torch-mist into {PEERS}", flush=True)
+        command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(PEERS)]
+        if subprocess.run([*command, *PEER_PACKAGES], check=False).returncode:
+            raise InputError("torch-mist could not be installed. Leave it out with --beside, or see pip's message.")
+    sys.path.append(str(PEERS))
+    return importlib.import_module("torch_mist")
