@@ -4,7 +4,7 @@ numeric: []           # columns to read as numbers, even if they look like a lab
 x_kind: auto          # auto, table, images or sequences
 y_kind: auto
 channels: auto        # auto, first or last: the channel axis of images and sequences
-image_size: null      # side in pixels to which image files are scaled; null: their usual size, up to 64
+image_size: null      # longer side in pixels to which image files are scaled; null: their usual size, up to 64
 missing: drop         # drop or refuse rows with gaps
 missing_values: null  # a list replaces the usual spellings of "missing"
 time: false           # true: rows are in time order. A column's name: sort by it first

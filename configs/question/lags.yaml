@@ -1,5 +1,8 @@
+# @package _global_
 # x at time t against y at time t + lag, for each lag from first to last.
-kind: lags
-first: -5
-last: 5
-step: 1
+
+question:
+  kind: lags
+  first: -5
+  last: 5
+  step: 1

@@ -1,3 +1,6 @@
+# @package _global_
 # Each column or array of x against y, ranked.
-kind: screen
-sets: null  # named sets of columns to screen instead, such as {size: [height, width], colour: [rgb_*]}
+
+question:
+  kind: screen
+  sets: null  # named sets of columns to screen instead, such as {size: [height, width], colour: [rgb_*]}

@@ -8,12 +8,13 @@ import numpy as np
 
 from mine.data.cells import Categories, is_numeric, read_column
 from mine.data.dependence import dependence_notices, measure_gap
-from mine.data.drafts import Reading, draft, find_gaps, store_of, take
+from mine.data.drafts import Reading, draft, find_gaps, take
 from mine.data.limits import MIN_ROWS
 from mine.data.settings import DataOptions
 from mine.data.sketch import combined
 from mine.data.sources import Column, Inputs, Selection, find, matches
-from mine.data.tables import draft_table, scalar_names, tidy_table, varies
+from mine.data.tables import draft_table, scalar_names
+from mine.data.tidy import tidy
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
 
@@ -33,7 +34,7 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
     if len(kept) < len(variables["x"]):
         variables = {role: take(variable, kept) for role, variable in variables.items()}
     for side, reading in readings.items():
-        variables[side], found = _tidy(variables[side], reading)
+        variables[side], found = tidy(variables[side], side, reading.numeric)
         notices += found
 
     given, groups = variables.get("given"), variables.get("groups")
@@ -42,7 +43,7 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
         y=variables["y"],
         source_rows=kept if inputs.x.rows is None else inputs.x.rows[kept],
         given=given if isinstance(given, Table) else None,
-        groups=combined(np.zeros(len(kept), np.int64), *groups.codes.T) if isinstance(groups, Table) else None,
+        groups=_codes(groups) if isinstance(groups, Table) else None,
         notices=(*inputs.notices, *notices),
         true_mi=inputs.true_mi,
     )
@@ -71,7 +72,7 @@ def check_lengths(columns: dict[str, list[Column]]) -> int:
             raise InputError(
                 f"x has {rows:,} rows ({first}, shape {first.shape}) but {role} has {column.shape[0]:,} ({column}, "
                 f"shape {column.shape}). Their lengths must be equal, with rows along the first axis; "
-                "files can also be joined with data.id."
+                "files can also be joined with data.id. If they differ by one, check data.header."
             )
     if rows < MIN_ROWS:
         raise InputError(f"Too few rows: there are {rows}, and an estimate needs at least {MIN_ROWS}. Use more data.")
@@ -114,6 +115,15 @@ def _group_table(columns: list[Column]) -> Table:
     return draft_table(columns, {name for column in columns for name in scalar_names(column)}, (), None)
 
 
+def group_codes(columns: list[Column]) -> np.ndarray:
+    """(N,) a code for each row's group. Rows without one share a code."""
+    return _codes(_group_table(columns))
+
+
+def _codes(groups: Table) -> np.ndarray:
+    return combined(np.zeros(len(groups), np.int64), *(groups.codes.T + 1))
+
+
 def _complete_rows(
     variables: dict[str, Variable], columns: dict[str, list[Column]], options: DataOptions
 ) -> tuple[np.ndarray, list[Notice]]:
@@ -141,15 +151,6 @@ def _complete_rows(
 def _worst(counts: Counter[str]) -> str:
     shown = ", ".join(f"{name!r} ({count:,})" for name, count in counts.most_common(5))
     return shown if len(counts) <= 5 else f"{shown} and {len(counts) - 5:,} more columns"
-
-
-def _tidy(variable: Variable, reading: Reading) -> tuple[Variable, list[Notice]]:
-    if isinstance(variable, Table):
-        return tidy_table(variable, reading.side, reading.numeric)
-    if varies(store_of(variable)).any():
-        return variable, []
-    empty = Table(np.empty((len(variable), 0)), (), np.empty((len(variable), 0), np.int64), (), ())
-    return empty, [Notice("constant_column", f"Every row of {reading.side} is the same, so it carries no information.")]
 
 
 def _with_dependence(pairs: Pairs, options: DataOptions) -> Pairs:

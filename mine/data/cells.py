@@ -1,5 +1,6 @@
 """What one column holds: numbers or categories. That goes by its values, never by its type."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -57,11 +58,15 @@ def read_categories(column: Column, missing: Sequence[str] | None) -> Categories
         kept = present.is_valid().to_numpy(zero_copy_only=False)
         return Categories(np.where(kept, kept.cumsum() - 1, -1)[inverse], tuple(present.drop_null().to_pylist()))
     text = _without(as_text(column.values), spellings)
-    names = pc.unique(text).drop_null().sort()
-    order = parse_numbers(names, column) if fits(names, r"^-?\d+(\.\d+)?$").all() else np.arange(len(names))
-    names = names.take(np.argsort(order, kind="stable"))
-    codes = pc.index_in(text, names).fill_null(-1).to_numpy().astype(np.int64)
-    return Categories(codes, tuple(names.to_pylist()))
+    distinct = pc.unique(text).drop_null()
+    # Text that looks the same is the same, whatever its spaces and the form of its accents.
+    normal = [" ".join(unicodedata.normalize("NFC", name).split()) for name in distinct.to_pylist()]
+    names = sorted(set(normal))
+    if fits(distinct, r"^-?\d+(\.\d+)?$").all():
+        names.sort(key=float)
+    positions = {name: code for code, name in enumerate(names)}
+    codes = np.array([*(positions[name] for name in normal), -1])
+    return Categories(codes[pc.index_in(text, distinct).fill_null(-1).to_numpy()], tuple(names))
 
 
 def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: bool) -> np.ndarray | Categories:

@@ -75,7 +75,9 @@ def _wanders(feature: Feature, blocks: np.ndarray) -> bool:
         return False
     # Squared differences can be skewed, so count the pairs that carry their sum.
     noise = np.sqrt((far**2).sum()) / far.sum()
-    return bool(near.mean() < far.mean() * np.exp(-max(0.5, 6 * noise)))
+    # Sorting by label also brings together rows that were merely collected together, so ask for more there.
+    least = 1.2 if blocks.any() else 0.5
+    return bool(near.mean() < far.mean() * np.exp(-max(least, 6 * noise)))
 
 
 def _differences(feature: Feature, lag: int) -> np.ndarray:

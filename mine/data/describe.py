@@ -13,7 +13,7 @@ from mine.data.variables import Images, Pairs, Sequences, Table, Variable
 
 def describe(pairs: Pairs) -> str:
     lines = [f"Read {len(pairs):,} rows{_dependence(pairs)}."]
-    lines += [f"  {side}: {_describe(variable, side)}" for side, variable in _sides(pairs).items()]
+    lines += [f"  {side}: {describe_variable(variable, side)}" for side, variable in _sides(pairs).items()]
     return "\n".join(lines)
 
 
@@ -31,7 +31,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _describe(variable: Variable, side: str) -> str:
+def describe_variable(variable: Variable, side: str) -> str:
     keys = f"(data.{side}_kind and data.channels change this reading)"
     if isinstance(variable, Images):
         _, channels, height, width = variable.pixels.shape

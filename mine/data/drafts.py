@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mine.data.cells import is_numeric
+from mine.data.images import holds_image_paths, read_images
 from mine.data.shapes import as_images, as_sequences, kind_of, unpack
 from mine.data.sources import Column
 from mine.data.stores import View, chunks, settle
@@ -30,6 +31,10 @@ class Reading:
 
 
 def draft(columns: Sequence[Column], reading: Reading) -> Variable:
+    if paths := [column for column in columns if holds_image_paths(column) and column.name not in reading.categorical]:
+        if len(columns) > 1 or reading.kind not in ("auto", "images"):
+            raise InputError(f"{paths[0]} names image files, which must be all of x or of y. Select it alone.")
+        return read_images(paths[0], reading.image_size, reading.progress)
     columns, ragged = zip(*map(unpack, columns), strict=True)
     kind, channels = reading.kind, next((axis for axis in ragged if axis), None)
     if channels and kind not in ("auto", "sequences"):

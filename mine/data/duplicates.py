@@ -14,6 +14,7 @@ NEIGHBOURS = 128
 MIN_SPACING = 10.0  # a standard exponential exceeds this once in 22,000 draws
 MIN_JUMP = 1.6  # and the next row must be this much further, for the cluster to matter
 MIN_SHARE = 0.15
+MIN_CLUSTERS = 32  # fewer and larger clusters are a mixture, not repetition
 
 
 def duplicated_share(features: list[Feature]) -> float:
@@ -61,17 +62,19 @@ def _clustered_share(points: np.ndarray, cells: np.ndarray, rng: np.random.Gener
     squares += norms
     if cells.any():
         squares[cells[probes, None] != cells] = np.inf
-    count = min(NEIGHBOURS, rows // 8)  # a handful of large clusters is a mixture, not repetition
+    count = min(NEIGHBOURS, rows // 4)
     nearest = np.sort(np.partition(squares, count + 1, axis=1)[:, : count + 2], axis=1)[:, 1:] + norms[probes, None]
-    resolution = points.shape[1] / rows**2  # ranks cannot tell smaller distances apart
+    resolution = 1e-3 / rows**2  # stands for an exact copy: a thirtieth of the least step in rank
     with np.errstate(invalid="ignore"):
         jumps = np.diff(np.log(np.maximum(nearest, resolution)), axis=1) / 2
-    return float(np.mean([_ends_a_cluster(row[np.isfinite(row)]) for row in jumps]))
+    return float(np.mean([_ends_a_cluster(row[np.isfinite(row)], rows // MIN_CLUSTERS) for row in jumps]))
 
 
-def _ends_a_cluster(jumps: np.ndarray) -> bool:
+def _ends_a_cluster(jumps: np.ndarray, largest: int) -> bool:
     if len(jumps) < 8:
         return False
     spacings = jumps * np.arange(1, len(jumps) + 1)
-    dimension = np.clip(np.log(2) / max(np.median(spacings), 1e-9), 1, 32)
-    return bool(((dimension * spacings > MIN_SPACING) & (jumps > np.log(MIN_JUMP))).any())
+    # The median ignores the few huge spacings, and means of four smooth over the ties that ranks cause.
+    typical = np.median(spacings[: len(spacings) // 4 * 4].reshape(-1, 4).mean(axis=1))
+    dimension = 1 / np.clip(typical, 1 / 32, 1)
+    return bool(((dimension * spacings > MIN_SPACING) & (jumps > np.log(MIN_JUMP)))[: max(1, largest - 1)].any())

@@ -16,7 +16,7 @@ _NUMBER = {
 }
 _DECORATIONS = [
     ("[−–]", "-"),
-    (rf"^'|[{_SPACES}]*({_CURRENCY}|%)[{_SPACES}]*", ""),
+    (rf"^'|'$|^=\"|\"$|[{_SPACES}]*({_CURRENCY}|%)[{_SPACES}]*", ""),
     (r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", r"-\1\2"),  # accountants' negatives
     *2 * [(rf"(\d)[{_SPACES}'’](\d{{3}})\b", r"\1\2")],  # twice, since neighbouring matches overlap
 ]

@@ -25,6 +25,8 @@ class Source:
     lines: np.ndarray | None = None  # each row's line in the file, from 1
     decimal: str | None = None  # "point" or "comma"; "unknown" if a point may also group thousands
     folder: Path = Path()  # where relative paths of images start
+    is_archive: bool = False  # its names are whole arrays, not the columns of one table
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,10 +119,14 @@ def matches(wanted: str, names: Sequence[str]) -> list[str]:
     alike = [name for name in names if plain(name) == target]
     if len(alike) > 1:
         raise InputError(f"{wanted!r} could mean {listing(alike)}. Write the name exactly.")
-    if alike or not set(wanted) & set("*?["):
+    if not is_pattern(wanted, alike):
         return alike
     exact = [name for name in names if fnmatchcase(name, wanted)]
     return exact or [name for name in names if fnmatchcase(name.casefold(), wanted.casefold())]
+
+
+def is_pattern(wanted: str, names: Sequence[str]) -> bool:
+    return bool(set(wanted) & set("*?[")) and plain(wanted) not in map(plain, names)
 
 
 def find(wanted: Sequence[str], names: Sequence[str], key: str, title: str) -> tuple[str, ...]:

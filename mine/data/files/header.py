@@ -1,0 +1,110 @@
+"""Where a sheet's or a text file's table starts, and whether it has names."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mine.data.cells import MISSING_NUMBER
+from mine.data.dates import looks_like_date
+from mine.data.images import looks_like_image
+from mine.data.numerals import looks_numeric
+from mine.data.sources import plain
+from mine.errors import InputError
+
+HEAD_ROWS = 200  # examined for the layout
+HEAD_COLUMNS = 64
+
+
+class Row(NamedTuple):
+    line: int  # from 1
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def find_header(
+    head: list[Row], header: bool | int | None, wanted: Sequence[str], title: str
+) -> tuple[Row | None, int]:
+    """The row of names, if any, and the line at which the data starts. `head` has no empty rows."""
+    if not isinstance(header, bool) and header:
+        row = next((row for row in head if row.line == header), None)
+        if row is None:
+            raise InputError(f"data.header={header}, but that line of {title} is empty or too far down. Count from 1.")
+        return row, row.line + 1
+    if header is None and (row := row_with_names(head, wanted)):
+        return row, row.line + 1
+    first, *body = _without_titles(head)
+    if header or (header is None and _holds_names(first, body)):
+        return first, first.line + 1
+    return None, first.line
+
+
+def row_with_names(head: list[Row], wanted: Sequence[str]) -> Row | None:
+    """The row that has most of the names that the user asked for. Small whole numbers are positions, not names."""
+    names = {plain(name) for name in wanted if not (name.isdecimal() and int(name) < len(head[-1].cells))}
+    if not names:
+        return None
+    counts = [(len(names & set(map(plain, row.cells))), row.filled, -row.line) for row in head[:50]]
+    return head[counts.index(max(counts))] if max(counts)[0] else None
+
+
+def _without_titles(head: list[Row]) -> list[Row]:
+    """A title is narrower than the table, or a comment, or stands above an empty line and a row of words."""
+    usual = median(row.filled for row in head[len(head) // 2 :])
+    for start, (row, below) in enumerate(pairwise(head[:50])):
+        narrow = row.filled <= usual / 2 or (row.filled < below.filled - 1 and _is_wordy(below))
+        above_names = _is_wordy(below) and below.filled >= usual and _holds_names(below, head[start + 2 :])
+        set_apart = below.line > row.line + 1 or row.filled < below.filled or row.cells[0].startswith("#")
+        if not (narrow or (above_names and set_apart)):
+            return head[start:]
+    return head
+
+
+def _is_wordy(row: Row) -> bool:
+    return not is_number([cell.strip() for cell in row.cells[:HEAD_COLUMNS]]).any()
+
+
+def is_number(cells: list[str]) -> np.ndarray:
+    text = pa.array(cells, pa.large_string())
+    return looks_numeric(text) | looks_like_date(text)
+
+
+def _holds_names(first: Row, body: list[Row]) -> bool:
+    if not body:
+        return True
+    width = min(len(first.cells), HEAD_COLUMNS)
+    grid = np.array([[cell.strip() for cell in (row.cells + [""] * width)[:width]] for row in [first, *body]], object)
+    present = np.array([bool(cell) and cell.lower() not in MISSING_NUMBER for cell in grid.flat]).reshape(grid.shape)
+    number = is_number(list(grid.flat)).reshape(grid.shape)
+    numeric = number[1:].sum(axis=0) > present[1:].sum(axis=0) / 2
+    if (numeric & present[0] & ~number[0]).any():
+        return True  # a word above numbers
+    labels = [list(grid[:, column]) for column in np.flatnonzero(~numeric & present[0])]
+    if any(cells[0] in cells[1:] or looks_like_image(cells[0]) for cells in labels):
+        return False
+    if any(len(set(cells)) <= len(cells) / 10 or looks_like_image(cells[1]) for cells in labels):
+        return True  # a word that never recurs, above a label
+    if not numeric.any():
+        return not any(cell.startswith(("[", "(")) for cell in grid[0])
+    return _names_are_numbers(grid[:, numeric & present[0]])
+
+
+def _names_are_numbers(grid: np.ndarray) -> bool:
+    """Names such as 0, 1, 2 or years or wavelengths rise along the row, and unlike the rows below them."""
+
+    def rises(cells: np.ndarray) -> bool:
+        try:
+            return bool((np.diff([float(cell) for cell in cells]) > 0).all())
+        except ValueError:
+            return False
+
+    width = grid.shape[1]
+    if list(grid[0]) == [str(position) for position in range(width)]:  # as pandas writes them
+        return width > 2 or not any(cell.removeprefix("-").isdecimal() for cell in grid[1:].flat)
+    return width >= 8 and rises(grid[0]) and not any(map(rises, grid[1:]))

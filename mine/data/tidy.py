@@ -1,0 +1,124 @@
+"""The last look at a variable, on the rows that are kept: what is constant, what is a label, what looks wrong."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from mine.data.cells import Categories
+from mine.data.drafts import store_of
+from mine.data.limits import MAX_CATEGORIES
+from mine.data.sources import listing, plain
+from mine.data.stores import chunks, pick_columns, settle
+from mine.data.tables import stack_codes
+from mine.data.variables import RowStore, Table, Variable
+from mine.errors import InputError, Notice
+
+MAX_INFERRED_LABELS = 1000
+ROWS_PER_INFERRED_LABEL = 10
+
+
+def tidy(variable: Variable, side: str, numeric: Collection[str]) -> tuple[Variable, list[Notice]]:
+    """`numeric` names the columns that the user has vouched for as numbers."""
+    if isinstance(variable, Table):
+        return _tidy_table(variable, side, numeric)
+    if _varies(store_of(variable)).any():
+        return variable, []
+    empty = Table(np.empty((len(variable), 0)), (), stack_codes([], len(variable)), (), ())
+    return empty, [Notice("constant_column", f"Every row of {side} is the same, so it carries no information.")]
+
+
+def _tidy_table(table: Table, side: str, numeric: Collection[str]) -> tuple[Table, list[Notice]]:
+    """Without constant columns or unused categories; and as a label, if that is what its one column is."""
+    varying = np.flatnonzero(_varies(table.numeric))
+    labels = {}
+    for name, codes, categories in zip(table.categorical_names, table.codes.T, table.categories, strict=True):
+        used = np.bincount(codes, minlength=len(categories)) > 0
+        if used.sum() > 1:
+            _check_category_count(name, side, int(used.sum()), len(table))
+            labels[name] = Categories((used.cumsum() - 1)[codes], tuple(categories[i] for i in np.flatnonzero(used)))
+    kept = replace(
+        table,
+        numeric=settle(pick_columns(table.numeric, varying)),
+        numeric_names=tuple(table.numeric_names[position] for position in varying),
+        codes=stack_codes([label.codes for label in labels.values()], len(table)),
+        categorical_names=tuple(labels),
+        categories=tuple(label.names for label in labels.values()),
+    )
+    notices = _constant_notices(table, kept, side) + _counter_notices(kept, side, numeric) + _typo_notices(kept, side)
+    is_lone_number = len(kept.numeric_names) == 1 and not labels and kept.numeric_names[0] not in numeric
+    return (_as_label_if_whole(kept) if is_lone_number else kept), notices
+
+
+def _varies(store: RowStore) -> np.ndarray:
+    """Which entries differ between rows. Stops reading once all do."""
+    first = store[:1]
+    seen = np.zeros(store.shape[1:], bool)
+    for _, block in chunks(store):
+        seen |= ((block != first) & ~(np.isnan(block) & np.isnan(first))).any(axis=0)
+        if seen.all():
+            break
+    return seen
+
+
+def _check_category_count(name: str, side: str, count: int, rows: int) -> None:
+    if count > min(MAX_CATEGORIES, 0.75 * rows):
+        raise InputError(
+            f"Column {name!r} of {side} has {count:,} different values in {rows:,} rows: it looks like an id or "
+            f"free text, not a label. The limit is {MAX_CATEGORIES:,} categories, and three for every four rows. "
+            "Leave it out, or use it as data.id or data.groups."
+        )
+
+
+def _constant_notices(before: Table, after: Table, side: str) -> list[Notice]:
+    kept = {*after.numeric_names, *after.categorical_names}
+    dropped = [name for name in (*before.numeric_names, *before.categorical_names) if name not in kept]
+    if not dropped:
+        return []
+    outcome = f"so {side} carries no information" if after.is_constant else "and left out"
+    return [Notice("constant_column", f"Constant in {side}, {outcome}: {listing(dropped)}.")]
+
+
+def _counter_notices(table: Table, side: str, numeric: Collection[str]) -> list[Notice]:
+    """A row number predicts whatever the file was sorted by."""
+    head = table.numeric[:64]
+    suspects = np.flatnonzero((np.diff(head, axis=0) == 1).all(axis=0) & (head[0] % 1 == 0))
+    return [
+        Notice(
+            "id_column",
+            f"Column {name!r} of {side} counts the rows, so it reveals whatever they are sorted by. "
+            "Leave it out, or list it in data.numeric if it is a real variable.",
+        )
+        for name in (table.numeric_names[position] for position in suspects)
+        if name not in numeric
+    ]
+
+
+def _typo_notices(table: Table, side: str) -> list[Notice]:
+    """A rare "Cat" among many "cat" is a slip. It is not merged, since "Aa" and "AA" are not."""
+    notices = []
+    for name, codes, categories in zip(table.categorical_names, table.codes.T, table.categories, strict=True):
+        counts = np.bincount(codes)
+        commonest: dict[str, int] = {}
+        for code in np.argsort(-counts):
+            usual = commonest.setdefault(plain(categories[code]).rstrip("."), code)
+            if counts[code] * 5 <= counts[usual] and len(categories[code]) > 1:
+                message = (
+                    f"Column {name!r} of {side} has both {categories[usual]!r} and {categories[code]!r}, which were "
+                    "kept apart. If they mean the same, spell them alike."
+                )
+                notices.append(Notice("similar_categories", message))
+                break
+    return notices
+
+
+def _as_label_if_whole(table: Table) -> Table:
+    values = table.numeric[:][:, 0]
+    if (values % 1).any():
+        return table
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) > min(MAX_INFERRED_LABELS, len(table) / ROWS_PER_INFERRED_LABEL):
+        return table
+    categories = tuple(str(int(value)) for value in distinct)
+    no_numbers = np.empty((len(table), 0))
+    return Table(no_numbers, (), codes[:, None], table.numeric_names, (categories,), True, table.input_names)

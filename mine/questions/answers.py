@@ -1,0 +1,94 @@
+"""The answers to a batch of questions: one table, one plot."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mine.files import write_atomically
+from mine.questions.plans import Question
+from mine.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NUMBERS = ["mi", "interval_low", "interval_high", "p_value"]
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Answers:
+    """`table` has a row for each question, and `results` the whole Result of each that was answered."""
+
+    table: pd.DataFrame
+    results: dict[str, Result]
+
+    def plot(self) -> "Figure":
+        from mine.questions.plots import draw  # matplotlib is slow to load
+
+        return draw(self.table)
+
+    def write(self, folder: Path) -> list[Path]:
+        picture = io.BytesIO()
+        self.plot().savefig(picture, format="png")
+        contents = {"questions.png": picture.getvalue(), "questions.csv": _safe_csv(self.table)}
+        for name, content in contents.items():
+            write_atomically(folder / name, content)
+        return [folder / name for name in contents]
+
+    def __repr__(self) -> str:
+        answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))
+        width = max(len("question"), *map(len, answered["question"]))
+        lines = [f"{'question':<{width}}     nats  95% interval      p adjusted  warnings"]
+        lines += [
+            f"{row.question:<{width}}  {row.mi:7.3f}  {row.interval_low:6.3f} to {row.interval_high:6.3f}"
+            f"  {row.p_adjusted:10.2g}  {row.warnings}".rstrip()
+            for row in answered.itertuples()
+        ]
+        lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
+        warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
+        lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
+        return "\n".join([*lines, *(f"Failed: {row.question!r}. {row.error}" for row in failed.itertuples())])
+
+
+def collect(questions: list[Question], results: dict[str, Result], errors: dict[str, str]) -> Answers:
+    """Lags stay in order; other questions are ranked."""
+    table = pd.DataFrame([_row(question.name, results.get(question.name)) for question in questions])
+    table.insert(len(_NUMBERS) + 1, "p_adjusted", holm(table["p_value"].to_numpy()))
+    table["error"] = [errors.get(question.name, "") for question in questions]
+    table["rows"] = table["rows"].astype("Int64")
+    if questions[0].lag is None:
+        return Answers(table.sort_values("mi", ascending=False, kind="stable", ignore_index=True), results)
+    table.insert(1, "lag", [question.lag for question in questions])
+    return Answers(table, results)
+
+
+def _row(name: str, result: Result | None) -> dict[str, object]:
+    values = result.metrics() if result else dict.fromkeys(_NUMBERS, np.nan)
+    codes = " ".join(dict.fromkeys(notice.code for notice in result.warnings)) if result else ""
+    numbers = {key: values[key] for key in _NUMBERS}
+    return {"question": name, **numbers, "rows": result.rows if result else None, "warnings": codes}
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """p₍ᵢ₎ becomes maxⱼ≤ᵢ (m - j + 1) p₍ⱼ₎, which bounds the chance of any false alarm, however the tests depend.
+
+    NaN stays NaN, and is not counted in m.
+    """
+    order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
+
+
+def _safe_csv(table: pd.DataFrame) -> bytes:
+    """A spreadsheet would run a column name such as =cmd(), unless an apostrophe marks it as text."""
+
+    def as_text(cell: str) -> str:
+        return "'" + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+    safe = table.assign(question=table["question"].map(as_text), error=table["error"].map(as_text))
+    return safe.to_csv(index=False, lineterminator="\r\n").encode(errors="backslashreplace")

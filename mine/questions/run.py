@@ -1,0 +1,22 @@
+"""A batch from the config alone, as the command line asks for it."""
+
+from mine.cluster.signals import stop
+from mine.data.load import load_inputs
+from mine.data.settings import FileData
+from mine.questions.answers import Answers
+from mine.questions.batch import ask
+from mine.questions.plans import plan
+from mine.questions.settings import Screen, Single
+from mine.settings import Settings
+from mine.training.hardware import global_rank
+
+
+def run_questions(settings: Settings, sweep: str | None = None) -> Answers | None:
+    """Prints what it reads and how far it is. None on ranks above 0."""
+    data, question = settings.data, settings.question
+    assert not isinstance(question, Single)
+    if isinstance(question, Screen) and isinstance(data, FileData) and data.x is None and (data.y or data.y_path):
+        data = data.model_copy(update={"x": ("*",)})  # every other array of a file, too
+    with stop.at_once(global_rank(settings) == 0):  # the other ranks leave stopping to rank 0
+        questions = plan(load_inputs(data, settings.seed), question, data)
+    return ask(questions, settings, sweep, aloud=True)
