@@ -6,6 +6,7 @@
 #   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 scripts/train.sbatch precision=bf16
 #
 # Ask for one task for each device, and for GPUs by node, not by task: NCCL needs each task to see all of its node's.
+# If several nodes would share the embedded MLflow store, set MLFLOW_TRACKING_URI or MINE_OFFLINE=1 (docs/cluster.md).
 #
 #SBATCH --job-name=mine
 #SBATCH --nodes=1

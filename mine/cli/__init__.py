@@ -1,12 +1,20 @@
 """The command line: `python train.py` in a checkout, `mine-train` anywhere."""
 
+import io
 import sys
 
 from mine.cluster.signals import stop
 
 
 def main() -> None:
-    stop.listen()  # before the imports, which take a while
+    prepare_process()  # before the imports, which take a while
     from mine.cli.entry import run_command
 
     sys.exit(run_command())
+
+
+def prepare_process() -> None:
+    """The first act of each process that runs a job: the command, a submitted job or a rank."""
+    stop.listen()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a column's name need not fit the terminal's encoding

@@ -4,8 +4,9 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
+from mine.cli import prepare_process
 from mine.cli.exits import EXIT_UNEXPECTED, complain, explain
-from mine.cluster.signals import stop
+from mine.cluster.supervisor import take_orders
 from mine.errors import GradientHealthError, InputError
 
 if TYPE_CHECKING:
@@ -15,10 +16,8 @@ _PATIENCE_SECONDS = 60.0
 
 
 def main() -> None:
-    stop.listen()  # first, and the orders second: the imports take a while, and the job may end meanwhile
-    from mine.cluster.supervisor import take_orders
-
-    given = take_orders()
+    prepare_process()
+    given = take_orders()  # before the imports, which take a while: the job may end meanwhile
 
     from mine.cli.work import Orders, answer, work
     from mine.cluster.heartbeat import Heartbeat

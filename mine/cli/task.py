@@ -10,6 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from mine.cli import prepare_process
 from mine.cli.exits import explain
 from mine.cli.invocation import Invocation
 from mine.cli.work import Orders, work
@@ -28,7 +29,7 @@ class Outcome:
 
 def run_task(invocation: Invocation, config: DictConfig) -> Outcome:
     """A failure is returned, not raised, so that a sweep goes on. An interruption ends the sweep too."""
-    stop.listen()  # in a submitted job, this replaces submitit's handlers
+    prepare_process()  # in a submitted job, this replaces submitit's handlers
     with stop.at_once(False):
         folder = sweep = None
         try:

@@ -35,18 +35,19 @@ def work(settings: Settings, orders: Orders, explain: Callable[[BaseException], 
 def answer(settings: Settings, orders: Orders, aloud: bool) -> object:
     """The answer on rank 0, ready to print. The imports wait until here, so that a mistyped key fails quickly."""
     if settings.question.kind != "single":
-        from mine.questions import run_questions
+        from mine.questions.run import run_questions
 
         return run_questions(settings, sweep=orders.sweep)
 
     from mine.data.describe import describe
     from mine.data.load import load_pairs
     from mine.job import run_job
+    from mine.pipeline import describe_encoders
 
     with stop.at_once(aloud):  # the other ranks leave stopping to rank 0
         pairs = load_pairs(settings.data, settings.seed, settings.progress and aloud)
     if aloud:
-        print(describe(pairs), flush=True)
+        print(describe(pairs), describe_encoders(pairs, settings), sep="\n", flush=True)
     return run_job(pairs, settings, sweep=orders.sweep)
 
 
