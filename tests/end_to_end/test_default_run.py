@@ -1,0 +1,33 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.end_to_end.processes import TRAIN, Train, mlflow_runs, result
+
+
+def run_bare(cwd):
+    """The result of a bare `python train.py`, its output and its peak memory in bytes."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([sys.executable, TRAIN], cwd=cwd, text=True, **pipes) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, output
+    (folder,) = (cwd / "outputs").iterdir()
+    return result(folder), output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def test_the_default_run_is_sane_and_small_and_two_ranks_agree_with_it(tmp_path, tmp_path_factory):
+    one, output, memory = run_bare(tmp_path_factory.mktemp("one_rank"))
+    assert 0.7 * one["true_mi"] < one["mi"] < one["true_mi"] + 0.05
+    assert all(word in output for word in ("Training", "nats", "bits", f"{one['true_mi']:.3f}", "Results", "Dashboard"))
+    assert memory < 1.5e9
+
+    output = Train(tmp_path, "devices=2", "accelerator=cpu", tracked=True).ends_with(0)
+    (folder,) = (tmp_path / "outputs").iterdir()
+    two = result(folder)
+    assert (two["world_size"], two["rows"]) == (2, one["rows"])
+    assert two["mi"] == pytest.approx(one["mi"], abs=0.03)
+    assert output.count("Results") == 1
+    assert [(run.info.run_id, run.info.status) for run in mlflow_runs(tmp_path)] == [(two["mlflow_run_id"], "FINISHED")]

@@ -1,0 +1,59 @@
+import os
+import signal
+
+from tests.end_to_end.processes import DAWDLING, Train, has_ended, numbers, result, statuses, wait_until
+
+JOB = [*DAWDLING, "devices=2", "output_dir=out"]
+
+
+def wait_for_a_new_checkpoint(job):
+    def times():
+        return [path.stat().st_mtime_ns for path in job.cwd.glob("out/checkpoints/*.ckpt")]
+
+    before = times()
+    job.wait_until(lambda: times() != before)
+
+
+def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path):
+    """One story, because each start costs both ranks their imports."""
+    Train(tmp_path, *JOB, "output_dir=straight").ends_with(0)
+    (tmp_path / "dawdle").touch()
+
+    with Train(tmp_path, *JOB) as job:
+        wait_for_a_new_checkpoint(job)
+        os.kill(job.ranks()[1], signal.SIGTERM)
+        assert job.ends_with(75).count("Stopped by SIGTERM") == 1
+    assert statuses(tmp_path / "out") == ["RUNNING", "KILLED"]
+
+    with Train(tmp_path, *JOB) as job:
+        wait_for_a_new_checkpoint(job)
+        os.kill(job.ranks()[1], signal.SIGKILL)
+        assert "Rank 1 was killed by SIGKILL" in job.ends_with(1)
+    assert "Traceback" not in job.output
+    assert statuses(tmp_path / "out")[-1] != "RUNNING"
+
+    with Train(tmp_path, *JOB) as job:
+        wait_for_a_new_checkpoint(job)
+        os.kill(job.ranks()[0], signal.SIGKILL)
+        assert "Rank 0 was killed by SIGKILL" in job.ends_with(1)
+
+    (tmp_path / "dawdle").unlink()
+    Train(tmp_path, *JOB).ends_with(0)
+    assert numbers(tmp_path / "out") == numbers(tmp_path / "straight")
+    assert result(tmp_path / "out")["world_size"] == 2
+
+
+def test_no_rank_outlives_its_command(tmp_path):
+    with Train(tmp_path, *JOB) as job:
+        job.wait_until(lambda: len(job.ranks()) == 2)
+        ranks = job.ranks()
+        os.kill(job.pid, signal.SIGKILL)
+    wait_until(lambda: all(map(has_ended, ranks)))
+    assert not (tmp_path / "out" / "result.json").exists()
+
+
+def test_bad_input_on_two_ranks_is_told_once(tmp_path):
+    output = Train(tmp_path, *JOB, "data.rows=5").ends_with(2)
+    (message,) = (line for line in output.splitlines() if line.startswith("Error: "))
+    assert "rows" in message
+    assert not list(tmp_path.iterdir())
