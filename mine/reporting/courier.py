@@ -18,7 +18,7 @@ from pathlib import Path
 from mine.reporting.store import MLFLOW_DEFAULTS, sqlite_path
 
 STARTUP_SECONDS = 90.0  # to import MLflow and build a new store, on a crowded machine
-SERVER_PATIENCE, SQLITE_PATIENCE = 6.0, 20.0  # seconds; jobs that share a SQLite file queue for it
+SERVER_PATIENCE, SQLITE_PATIENCE = 5.0, 20.0  # seconds; jobs that share a SQLite file queue for it
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from mine.reporting.store import MLFLOW_DEFAULTS, is_server, public_uri, sqlite_
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(5000, 5020)
+# Training runs use neither, and the first starts several more processes.
+WITHOUT_GENAI = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_AI_GATEWAY": "false"}
 
 
 def is_free(port: int) -> bool:
@@ -28,7 +30,7 @@ def latest_runs_page(database: Path | None) -> str:
         with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
             query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time DESC LIMIT 1"
             if row := connection.execute(query).fetchone():
-                return f"#/experiments/{row[0]}/runs"
+                return f"#/experiments/{row[0]}/runs?workflowType=machine_learning"
     return ""
 
 
@@ -47,9 +49,7 @@ def main() -> None:
     if port is None:
         parser.error(f"Port {wanted or USUAL_PORTS[0]} is not free. Choose another with --port.")
     print(f"Open http://{HOST}:{port}/{latest_runs_page(database)} in a few seconds. Ctrl-C stops it.", flush=True)
-    # Without the last, MLflow starts several worker processes for GenAI jobs.
-    environment = {**MLFLOW_DEFAULTS, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
-    environment["MLFLOW_BACKEND_STORE_URI"] = uri
+    environment = {**MLFLOW_DEFAULTS, **WITHOUT_GENAI, **os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)
 

@@ -1,6 +1,7 @@
 """Group a sweep's runs, which come from separate processes, under one parent run."""
 
 import hashlib
+from pathlib import PurePath
 
 from mlflow import MlflowClient
 from mlflow.entities import Run
@@ -31,7 +32,7 @@ def _parent(client: MlflowClient, experiment: str, sweep: str) -> str:
         return [run.info.run_id for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id))]
 
     if not (found := candidates()):
-        client.create_run(experiment, tags={SWEEP_TAG: key}, run_name=f"sweep {sweep}"[:250])
+        client.create_run(experiment, tags={SWEEP_TAG: key}, run_name=f"sweep {PurePath(sweep).name}"[:250])
         found = candidates()
     oldest, *extras = found
     for extra in extras:
