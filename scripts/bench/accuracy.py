@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 from mine import tasks
 from mine.errors import InputError
@@ -11,6 +12,7 @@ from scripts.bench.estimators import TORCH_MIST, warm_up
 from scripts.bench.report import Report, literal
 
 CLOSE = 0.05  # nats
+TICKS = (0.05, 0.1, 0.3, 1, 3, 10, 100)
 
 
 def choose(suites: Sequence[str], only: Sequence[str], every: int) -> list[tuple[str, tasks.Task]]:
@@ -72,9 +74,10 @@ def plot(table: pd.DataFrame) -> Figure:
     axes.axvspan(-CLOSE, CLOSE, color="0.92")
     axes.axvline(0, color="0.4", linewidth=0.8)
     for index, (estimator, part) in enumerate(table.groupby("estimator", sort=False)):
-        style = {"marker": "osD^v"[index % 5], "markersize": 5, "linestyle": "", "zorder": 9 - index % 5}
-        axes.plot(errors(part), part["task"], label=literal(str(estimator)), **style)
+        marker = "osD^v"[index % 5]
+        axes.plot(errors(part), part["task"], marker, markersize=5, zorder=9 - index, label=literal(str(estimator)))
     axes.set_xscale("symlog", linthresh=0.1, linscale=1.5)
+    axes.xaxis.set_major_locator(FixedLocator([0, *TICKS, *(-tick for tick in TICKS)]))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlabel(f"estimate − truth, in nats (linear within ±0.1; the band is ±{CLOSE})")
     axes.set_ylim(table["task"].nunique() - 0.5, -0.5)

@@ -33,7 +33,7 @@ class Report:
 
     def add(self, group: str, task: Task, rows: int, seed: int, estimator: str) -> None:
         key = (group, task.name, rows, seed, estimator)
-        row = self._earlier.get(key)
+        row: Any = self._earlier.get(key)
         if row is None:
             row = dict(zip(KEY, key, strict=True), truth=task.mi, **measure(estimator, *task.sample(rows, seed), seed))
             self.csv.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +65,7 @@ def to_markdown(table: pd.DataFrame) -> str:
     def cell(value: Any) -> str:
         return f"{value:.3f}" if isinstance(value, float) else str(value).replace("|", r"\|")
 
-    lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    lines: list[Any] = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
     return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
 
 
