@@ -34,7 +34,7 @@ def whole(values: Any, role: str) -> Selection:
 
 def _check_indexes(objects: dict[str, Any]) -> None:
     """pandas pairs rows by index and NumPy by position. Where they disagree, only the caller knows which is meant."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for role, values in objects.items():
         flat |= (
             {f"{role}[{key!r}]": item for key, item in values.items()} if isinstance(values, dict) else {role: values}

@@ -32,11 +32,12 @@ def dependence_notices(pairs: Pairs) -> tuple[Notice, ...]:
 def _autocorrelated(features: list[Feature]) -> Feature | None:
     """A column in which neighbours are alike for a reason other than sorting."""
     blocks, free = _sorted_blocks(features)
-    unsorted = [feature for feature in free if not _mostly_climbs(feature)]
-    wandering = [feature for feature in unsorted if _wanders(feature, blocks)]
-    # Sorting by a fine-grained column makes any smooth function of it wander, so then ask for it on both sides.
-    needed = 1 if len(unsorted) == len(free) else 2
-    return wandering[0] if len({feature.side for feature in wandering}) >= needed else None
+    keys = [feature for feature in free if _is_sorted(feature, blocks) or _cycles(feature)]
+    if not all(map(_is_clock, keys)):
+        return None  # sorted by a measurement, which brings like rows together in every column that depends on it
+    wandering = [feature for feature in free if feature not in keys and _wanders(feature, blocks)]
+    # Any smooth function of a clock wanders too, so beside one ask for it on both sides.
+    return wandering[0] if len({feature.side for feature in wandering}) > bool(keys) else None
 
 
 def _sorted_blocks(features: list[Feature]) -> tuple[np.ndarray, list[Feature]]:
@@ -56,15 +57,27 @@ def _sorted_blocks(features: list[Feature]) -> tuple[np.ndarray, list[Feature]]:
 
 
 def _is_key(feature: Feature, blocks: np.ndarray) -> bool:
-    """Numbers that merely repeat in runs, in no order, are a subject's measurements and not a sort key."""
+    """Many numbers that repeat in runs, in no order, are subjects' measurements and not a sort key."""
+    return feature.levels is None or len(feature.levels) < 30 or _is_sorted(feature, blocks)
+
+
+def _is_sorted(feature: Feature, blocks: np.ndarray) -> bool:
     steps = np.diff(feature.codes)[np.diff(blocks) == 0]
-    return feature.levels is None or len(feature.levels) < 30 or steps.min(initial=0) * steps.max(initial=0) == 0
+    return bool(steps.min(initial=0) == 0 or steps.max(initial=0) == 0)
 
 
-def _mostly_climbs(feature: Feature) -> bool:
-    """Sorted, either way, or cycling as in 0, 1, 2, 0, 1, 2."""
-    signs = np.sign(np.diff(feature.codes))
-    return bool(abs(signs.sum()) > max(0.3 * np.abs(signs).sum(), 4 * np.sqrt(np.abs(signs).sum())))
+def _cycles(feature: Feature) -> bool:
+    """As in 0, 1, 2, 0, 1, 2."""
+    steps = np.diff(feature.codes)
+    return bool(max((steps == 1).mean(), (steps == -1).mean()) > 0.6)
+
+
+def _is_clock(feature: Feature) -> bool:
+    """Evenly spaced, with a value of its own for most rows."""
+    if feature.levels is None or len(feature.levels) < len(feature.codes) / 2:
+        return False
+    steps = np.diff(feature.levels)
+    return bool(np.isclose(steps, np.median(steps), rtol=0.01, atol=0).mean() > 0.7)
 
 
 def _wanders(feature: Feature, blocks: np.ndarray) -> bool:

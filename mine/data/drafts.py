@@ -108,6 +108,6 @@ def _holes(variable: Variable, nan: np.ndarray) -> np.ndarray:
     if isinstance(variable, Table):
         return nan
     if isinstance(variable, Sequences):
-        ended = np.logical_and.accumulate(nan.all(axis=1)[:, ::-1], axis=1)[:, ::-1]
+        ended = np.logical_and.accumulate(np.asarray(nan.all(axis=1))[:, ::-1], axis=1)[:, ::-1]
         nan = (nan & ~ended[:, None]) | ended[:, None, :1]  # NaN before the end, or no steps at all
-    return nan.reshape(len(nan), -1).any(axis=1, keepdims=True)
+    return np.asarray(nan.any(axis=tuple(range(1, nan.ndim))))[:, None]

@@ -28,7 +28,8 @@ def duplicated_share(features: list[Feature]) -> float:
     sides = [[feature for feature in measured if feature.side == side] for side in "xy"]
     rng = np.random.default_rng(0)
     for space in [measured, *(side for side in sides if 2 < len(side) < len(measured))]:
-        points = np.stack([feature.ranks for feature in space], axis=1)
+        # Ranks among the distinct values: ordinary ranks would open an empty band around every point mass.
+        points = np.stack([feature.codes / feature.codes.max() for feature in space], axis=1)
         share = _clustered_share(points, cells, rng)
         # Clusters that survive shuffling each column come from the columns' own lumps.
         if share > MIN_SHARE and share - _clustered_share(rng.permuted(points, axis=0), cells, rng) > MIN_SHARE:
@@ -51,7 +52,7 @@ def _is_continuous(feature: Feature) -> bool:
     # Repeated measurements have irregular steps between their values; counts and rounded values do not.
     steps = np.diff(feature.levels.astype(np.float64))
     irregular = np.median(np.abs(np.diff(np.log(steps)))) > 0.75
-    return len(steps) >= 30 and bool(irregular) and np.median(np.bincount(feature.codes)) > 1
+    return bool(len(steps) >= 30 and irregular and np.median(np.bincount(feature.codes)) > 1)
 
 
 def _clustered_share(points: np.ndarray, cells: np.ndarray, rng: np.random.Generator) -> float:

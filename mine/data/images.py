@@ -35,8 +35,9 @@ def looks_like_image(name: str) -> bool:
 def holds_image_paths(column: Column) -> bool:
     if len(column.shape) > 1 or is_numeric(column.values):
         return False
-    first = as_text(column.values[:100]).drop_null().to_pylist()
-    return bool(first) and all(map(looks_like_image, first))
+    head = column.values[:100].tolist()
+    names = [str(cell).strip() for cell in head if isinstance(cell, str | Path) and str(cell).strip()]
+    return sum(map(looks_like_image, names)) > len(names) / 2
 
 
 class _Decoded:

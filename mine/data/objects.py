@@ -90,7 +90,7 @@ def _from_tensor(tensor: Any) -> np.ndarray:
 def _from_series(series: Any) -> np.ndarray:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
         return series.to_numpy()
-    return np.where(np.asarray(series.isna()), None, series.to_numpy(dtype=object))  # type: ignore[arg-type]
+    return series.astype(object).to_numpy(na_value=None)
 
 
 def _from_list(rows: list[Any] | tuple[Any, ...]) -> np.ndarray:

@@ -107,7 +107,7 @@ def _array_cell(cell: Any, column: Column, row: int) -> np.ndarray | None:
     try:
         if isinstance(cell, str):
             cell = json.loads(cell) if "," in cell else [float(word) for word in cell.strip("[]").split()]
-        array = as_array(cell, str(column))
+        array = as_array([cell] if np.isscalar(cell) else cell, str(column))
         array = array if is_numeric(array) else np.array(array.tolist(), dtype=float)
     except (ValueError, TypeError):
         raise InputError(f"In {column}, {column.place(row)} is not an array of numbers, as other rows are.") from None

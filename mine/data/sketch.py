@@ -14,7 +14,7 @@ MAX_VALUES = 2**26
 COLUMNS_PER_SIDE = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Feature:
     side: str
     name: str
@@ -39,7 +39,8 @@ def _features(side: str, variable: Variable, rows: np.ndarray) -> list[Feature]:
         mixture = np.random.default_rng(0).standard_normal((math.prod(store.shape[1:]), COLUMNS_PER_SIDE), np.float32)
         mixed = np.concatenate([np.nan_to_num(block.reshape(len(block), -1)) @ mixture for _, block in chunks(store)])
         return [_feature(side, side, values, True) for values in mixed.T]
-    numeric, categorical = _spread(len(variable.numeric_names)), _spread(len(variable.categorical_names))
+    numeric = np.union1d(_spread(len(variable.numeric_names)), _seem_sorted(store, len(rows)))
+    categorical = _spread(len(variable.categorical_names))
     numbers = np.concatenate([block[:, numeric] for _, block in chunks(store)])
     return [
         *(
@@ -52,6 +53,13 @@ def _features(side: str, variable: Variable, rows: np.ndarray) -> list[Feature]:
 
 def _spread(columns: int) -> np.ndarray:
     return np.linspace(0, columns - 1, min(columns, COLUMNS_PER_SIDE)).round().astype(np.int64)
+
+
+def _seem_sorted(store: View, rows: int) -> np.ndarray:
+    """A column by which the rows are sorted explains much, so it must not be passed over."""
+    sample = store[:: max(1, rows // 64)]
+    rises, falls = (sample[1:] > sample[:-1]).any(axis=0), (sample[1:] < sample[:-1]).any(axis=0)
+    return np.flatnonzero(rises != falls)[:2]
 
 
 def _feature(side: str, name: str, values: np.ndarray, numeric: bool) -> Feature:

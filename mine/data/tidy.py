@@ -82,7 +82,7 @@ def _constant_notices(before: Table, after: Table, side: str) -> list[Notice]:
 def _counter_notices(table: Table, side: str, numeric: Collection[str]) -> list[Notice]:
     """A row number predicts whatever the file was sorted by."""
     head = table.numeric[:64]
-    suspects = np.flatnonzero((np.diff(head, axis=0) == 1).all(axis=0) & (head[0] % 1 == 0))
+    suspects = np.flatnonzero((head[1:] == head[:-1] + 1).all(axis=0) & (head[0] % 1 == 0) & (head[1] != head[0]))
     return [
         Notice(
             "id_column",

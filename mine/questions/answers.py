@@ -1,9 +1,10 @@
 """The answers to a batch of questions: one table, one plot."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from mine.result import Result
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+LEVEL = 0.05  # of significance
 _NUMBERS = ["mi", "interval_low", "interval_high", "p_value"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -29,7 +31,7 @@ class Answers:
     def plot(self) -> "Figure":
         from mine.questions.plots import draw  # matplotlib is slow to load
 
-        return draw(self.table)
+        return draw(self.table, LEVEL)
 
     def write(self, folder: Path) -> list[Path]:
         picture = io.BytesIO()
@@ -42,16 +44,19 @@ class Answers:
     def __repr__(self) -> str:
         answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))
         width = max(len("question"), *map(len, answered["question"]))
-        lines = [f"{'question':<{width}}     nats  95% interval      p adjusted  warnings"]
-        lines += [
-            f"{row.question:<{width}}  {row.mi:7.3f}  {row.interval_low:6.3f} to {row.interval_high:6.3f}"
-            f"  {row.p_adjusted:10.2g}  {row.warnings}".rstrip()
-            for row in answered.itertuples()
-        ]
+        lines = [f"{'question':<{width}}     nats  95% interval      p adjusted  notes"]
+        lines += [_line(row, width) for row in answered.to_dict("records")]
         lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
         warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
         lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
         return "\n".join([*lines, *(f"Failed: {row.question!r}. {row.error}" for row in failed.itertuples())])
+
+
+def _line(row: Mapping[Any, Any], width: int) -> str:
+    reading = "none found" if row["p_adjusted"] >= LEVEL else "at least" if "saturated" in row["warnings"] else ""
+    notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
+    numbers = "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}  {p_adjusted:10.2g}".format_map(row)
+    return f"{row['question']:<{width}}  {numbers}  {notes}".rstrip()
 
 
 def collect(questions: list[Question], results: dict[str, Result], errors: dict[str, str]) -> Answers:

@@ -76,7 +76,7 @@ def _ask_each(
 
 
 def _brief(pairs: Pairs, question: Question) -> str:
-    return f"{len(pairs):,} rows" + (f" of {describe_variable(pairs.x, 'x')}" if question.lag is None else "")
+    return f"{len(pairs):,} rows" + (f"; {describe_variable(pairs.x, 'x')}" if question.lag is None else "")
 
 
 def _cause(error: Exception) -> str:

@@ -31,7 +31,7 @@ def plan(inputs: Inputs, question: Screen | Lags, options: DataOptions) -> list[
 def _screen(inputs: Inputs, question: Screen, options: DataOptions) -> list[Question]:
     x = inputs.x if question.sets else _columns_if_one_matrix(inputs.x)
     labels = {x.label(name): name for name in x.names}
-    sets = {label: (label,) for label in labels}
+    sets: dict[str, tuple[str, ...]] = {label: (label,) for label in labels}
     if question.sets:
         sets = {
             name: find(wanted, list(labels), f"question.sets.{name}", "x") for name, wanted in question.sets.items()

@@ -100,7 +100,7 @@ def _leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if (children := _children(value)) is not None:
         for key, child in children.items():
             yield from _leaves(child, f"{name}/{key}" if name else str(key))
-    elif isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    elif isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         yield name, value
 
 

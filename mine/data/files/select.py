@@ -40,7 +40,7 @@ def file_inputs(settings: FileData) -> Inputs:
 def _wanted(settings: FileData) -> dict[str, tuple[str, ...]]:
     """The names given for each role."""
     single = {"groups": settings.groups, "time": settings.time}
-    wanted = {role: (name,) for role, name in single.items() if isinstance(name, str)}
+    wanted: dict[str, tuple[str, ...]] = {role: (name,) for role, name in single.items() if isinstance(name, str)}
     for role, names in {"x": settings.x, "y": settings.y, "given": settings.given}.items():
         if names == () and role != "given":
             raise InputError(f"data.{role} is an empty list. Name its columns, or leave it out to take all the rest.")

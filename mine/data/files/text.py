@@ -83,7 +83,7 @@ def _guess_delimiter(data: bytes) -> str:
     best = max(scores, key=lambda delimiter: scores[delimiter])
     if scores[best]:
         return best
-    return " " if _score(lines, " ") > 1.4 and not is_number([lines[-1].decode().strip()])[0] else NO_DELIMITER
+    return " " if _score(lines, " ") > 1.55 and not is_number([lines[-1].decode().strip()])[0] else NO_DELIMITER
 
 
 def _score(lines: list[bytes], delimiter: str) -> float:

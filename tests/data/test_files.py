@@ -1,0 +1,193 @@
+import pickle
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.torch
+import scipy.io
+import torch
+
+from mine.data.describe import fingerprint
+from mine.errors import InputError
+from tests.data.helpers import load, noise, notices, pairs_of
+
+ARRAYS = {"layer": noise(40, 3), "other": noise(40, 2, seed=1), "target": np.arange(40) % 2}
+TENSORS = {name: torch.tensor(array) for name, array in ARRAYS.items()}
+
+
+def save_hdf5(path, transposed=False, file_options=None, **options):
+    with h5py.File(path, "w", **(file_options or {})) as file:
+        for name, array in ARRAYS.items():
+            file.create_dataset(name, data=np.atleast_2d(array.T) if transposed else array, **options)
+
+
+def save_matlab_hdf5(path):
+    save_hdf5(path, transposed=True, file_options={"userblock_size": 512})
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
+
+
+WRITERS = {
+    "a.npz": lambda path: np.savez_compressed(path, **ARRAYS, note=3.0),
+    "a.safetensors": lambda path: safetensors.torch.save_file(TENSORS, path),
+    "a.pt": lambda path: torch.save(TENSORS | {"epoch": 3}, path),
+    "a.h5": save_hdf5,
+    "packed.hdf5": lambda path: save_hdf5(path, compression="gzip"),
+    "a.mat": lambda path: scipy.io.savemat(path, ARRAYS),
+    "v73.mat": save_matlab_hdf5,
+    "a.parquet": lambda path: pd.DataFrame({name: list(array) for name, array in ARRAYS.items()}).to_parquet(path),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_key_picks_the_array(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    pairs = load(tmp_path / name, x="layer", y="target")
+    np.testing.assert_array_equal(pairs.x.numeric, ARRAYS["layer"])
+    np.testing.assert_array_equal(pairs.y.codes[:, 0], ARRAYS["target"])
+    with pytest.raises(InputError, match="Did you mean 'layer'"):
+        load(tmp_path / name, x="layr", y="target")
+
+
+@pytest.mark.parametrize("name", [*WRITERS, "a.npy", "a.xlsx"])
+@pytest.mark.parametrize("share", [0, 0.6])
+def test_a_truncated_file_is_named(tmp_path, name, share):
+    path = tmp_path / name
+    others = {"a.npy": lambda path: np.save(path, noise(40, 3)), "a.xlsx": pd.DataFrame(noise(40, 3)).to_excel}
+    (WRITERS | others)[name](path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(InputError, match=f"Cannot read .*{name}"):
+        load(path, x="layer", y="target")
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("name", ["a.pkl", "a.csv", "a.npy", "a.npz", "a.pt"])
+def test_a_pickle_is_never_loaded(tmp_path, name):
+    path, traps = tmp_path / name, np.array([Trap(tmp_path / "ran")] * 40)
+    writers = {".npy": np.save, ".npz": lambda p, a: np.savez(p, x=a, y=a), ".pt": lambda p, a: torch.save(a, p)}
+    writers.get(path.suffix, lambda p, a: p.write_bytes(pickle.dumps(a)))(path, traps)
+    with pytest.raises(InputError, match=f"{name} holds pickled"):
+        load(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_two_npy_files_equal_the_same_arrays_in_python(tmp_path):
+    labels = np.array(["cat", "dog"])[ARRAYS["target"]]
+    np.save(tmp_path / "x.npy", ARRAYS["layer"])
+    np.save(tmp_path / "y.npy", labels)
+    pairs = load(x_path=tmp_path / "x.npy", y_path=tmp_path / "y.npy")
+    assert fingerprint(pairs) == fingerprint(pairs_of(ARRAYS["layer"], labels))
+    np.testing.assert_array_equal(load(tmp_path / "x.npy", y=1).x.numeric, ARRAYS["layer"][:, [0, 2]])
+
+
+def test_an_archive_needs_keys_unless_they_are_x_and_y(tmp_path):
+    np.savez(tmp_path / "xy.npz", X=ARRAYS["layer"], y=ARRAYS["target"], mi=0.5)
+    assert load(tmp_path / "xy.npz").x.numeric.shape == (40, 3)
+    np.savez(tmp_path / "a.npz", **ARRAYS)
+    with pytest.raises(InputError, match=r"data\.x.*'layer', 'other'"):
+        load(tmp_path / "a.npz", y="target")
+    assert load(tmp_path / "a.npz", x="*", y="target").x.numeric.shape == (40, 5)
+
+
+def test_nested_and_ragged_and_bf16_tensors(tmp_path):
+    ragged = [torch.ones(1 + i % 3) * i for i in range(40)]
+    torch.save({"run": {"traces": ragged, "half": TENSORS["layer"].bfloat16()}}, tmp_path / "a.pt")
+    pairs = load(tmp_path / "a.pt", x="run/traces", y="run/half")
+    np.testing.assert_array_equal(pairs.x.steps[4], [[4, 4, np.nan]])
+    np.testing.assert_allclose(pairs.y.numeric, ARRAYS["layer"], rtol=0.01)
+
+
+def test_a_matlab_cell_array_holds_sequences(tmp_path):
+    cells = np.empty((40, 1), object)
+    cells[:, 0] = [np.arange(1.0 + i % 3) + i for i in range(40)]
+    scipy.io.savemat(tmp_path / "a.mat", {"x": cells, "y": ARRAYS["target"]})
+    np.testing.assert_array_equal(load(tmp_path / "a.mat").x.steps[:2, 0], [[0, np.nan, np.nan], [1, 2, np.nan]])
+
+
+def test_parquet_equals_the_frame(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "a": pd.array([None, *range(0, 78, 2)], "Int64"),
+            "flag": pd.array([True, None, *[False, True] * 19], "boolean"),
+            "kind": pd.Categorical(["u", "v", None, "u"] * 10),
+            "when": pd.date_range("2024-01-01", periods=40, tz="Europe/Paris"),
+            "y": noise(40),
+        },
+        index=np.random.default_rng(0).permutation(40),
+    )
+    frame.to_parquet(tmp_path / "a.parquet")
+    expected = pairs_of(frame.drop(columns="y"), frame["y"])
+    assert len(expected) == 28
+    assert fingerprint(load(tmp_path / "a.parquet", y="y")) == fingerprint(expected)
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch):
+    save_hdf5(tmp_path / "a.h5")
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(InputError, match=r"mine-mi\[hdf5\]"):
+        load(tmp_path / "a.h5")
+
+
+def test_missing_paths(tmp_path):
+    with pytest.raises(InputError, match=r"no file .*nope\.csv"):
+        load(tmp_path / "nope.csv")
+    with pytest.raises(InputError, match=r"needs data\.path"):
+        load(x_path="a.npy")
+
+
+@pytest.fixture
+def two_tables(tmp_path):
+    def save(left, right):
+        left.to_csv(tmp_path / "x.csv", index=False)
+        right.to_csv(tmp_path / "y.csv", index=False)
+        return {"x_path": tmp_path / "x.csv", "y_path": tmp_path / "y.csv"}
+
+    return save
+
+
+LEFT = pd.DataFrame({"id": [f"p{i}" for i in range(40)], "a": noise(40)})
+RIGHT = pd.DataFrame({"ID": LEFT["id"], "b": 2 * LEFT["a"]}).sample(frac=1, random_state=0)
+
+
+def test_files_join_on_an_id(two_tables):
+    pairs = load(**two_tables(LEFT[2:], RIGHT[RIGHT["ID"] != "p9"]), id="id")
+    assert len(pairs) == 37
+    np.testing.assert_array_equal(2 * pairs.x.numeric, pairs.y.numeric)
+    assert "1 rows of" in notices(pairs)["rows_dropped"] and "2 rows of" in notices(pairs)["rows_dropped"]
+
+
+def test_files_with_ids_in_another_order_are_not_paired_by_position(two_tables):
+    with pytest.raises(InputError, match=r"data\.id=id"):
+        load(**two_tables(LEFT, RIGHT), x="a", y="b")
+
+
+def test_repeated_ids_need_groups(two_tables):
+    paths = two_tables(pd.concat([LEFT, LEFT]), RIGHT)
+    with pytest.raises(InputError, match=r"'p0' occurs again.*line 42"):
+        load(**paths, id="id")
+    pairs = load(**paths, id="id", groups="id")
+    np.testing.assert_array_equal(2 * pairs.x.numeric, pairs.y.numeric)
+    np.testing.assert_array_equal(pairs.groups[:40], pairs.groups[40:])
+
+
+def test_ids_with_nothing_in_common(two_tables):
+    with pytest.raises(InputError, match="no id in common"):
+        load(**two_tables(LEFT.assign(id=range(40)), RIGHT), id="id")
+
+
+def test_an_empty_line_in_one_file_shifts_no_rows(two_tables):
+    left, right = LEFT[["a"]].copy(), 2 * LEFT[["a"]].rename(columns={"a": "b"})
+    left.loc[5], right.loc[30] = np.nan, np.nan
+    pairs = load(**two_tables(left, right))
+    assert len(pairs) == 38 and "rows_dropped" in notices(pairs)
+    np.testing.assert_array_equal(2 * pairs.x.numeric, pairs.y.numeric)

@@ -1,0 +1,282 @@
+"""A table reads the same however it was saved, or else the message names the cause."""
+
+import bz2
+import gzip
+import re
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mine.data import limits
+from mine.data.describe import fingerprint
+from mine.errors import InputError
+from tests.data.helpers import load, noise, notices, pairs_of
+
+ROWS = 40
+FRAME = pd.DataFrame(
+    {
+        "temp (C)": noise(ROWS).round(2) * 4,
+        "débit": np.exp(7 + noise(ROWS, seed=1)).round(1),
+        "count": np.random.default_rng(2).integers(5000, size=ROWS),
+        "city": np.random.default_rng(3).choice(["Zürich", "Paris, TX"], ROWS),
+        "label": np.random.default_rng(4).choice(["none", "some"], ROWS),
+    }
+)
+CLEAN = FRAME.to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
+EXPECTED = pairs_of(FRAME.drop(columns="label"), FRAME["label"])
+
+
+def german(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+def formatted(spell):
+    return FRAME.assign(**{name: FRAME[name].map(spell) for name in ["temp (C)", "débit", "count"]})
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **keys):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(tmp_path / name, **keys)
+
+    return read
+
+
+SAVED = {
+    "clean": CLEAN,
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
+    "thousands points": formatted(german).to_csv(index=False, sep=";"),
+    "thousands commas": formatted("{:,}".format).to_csv(index=False),
+    "thousands spaces": formatted(lambda n: german(n).replace(".", "\u202f")).to_csv(index=False, sep=";"),
+    "money": formatted(lambda n: f"${n}" if n >= 0 else f"(${-n})").to_csv(index=False),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 unmarked": CLEAN.encode("utf-16-be"),
+    "title": "Survey, 2024\n\n" + CLEAN,
+    "padded title": "Survey,,,,\n,,,,\n" + CLEAN,
+    "comments": "# one\n# two, three\n" + CLEAN + "# end\n",
+    "separator hint": "sep=|\n" + FRAME.to_csv(index=False, sep="|"),
+    "empty rows": CLEAN.replace("\n", "\n\n") + ",,,,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "spaces": re.sub(",(?! TX)", ", ", CLEAN),
+    "saved index": FRAME.to_csv(),
+    "R row names": FRAME.to_csv(index_label=False),
+    "no final newline": CLEAN.rstrip(),
+    "total": CLEAN + "Total,1,2,,\n",
+    "footnote": CLEAN + "\nSource: our own survey\n",
+    "repeated header": CLEAN + HEADER + "\n",
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=list(SAVED))
+def test_every_way_of_saving_reads_the_same(read, content):
+    assert fingerprint(read(content, y="label")) == fingerprint(EXPECTED)
+
+
+@pytest.mark.parametrize("name", ["clean", "title", "padded title", "comments", "decimal commas", "empty rows"])
+def test_the_header_is_found_with_no_names_to_go_by(read, tmp_path, name):
+    np.save(tmp_path / "y.npy", noise(ROWS))
+    x = read(SAVED[name], y_path=tmp_path / "y.npy").x
+    assert x.input_names == tuple(FRAME.columns)
+    np.testing.assert_array_equal(x.numeric, EXPECTED.x.numeric)
+
+
+def test_no_header(read):
+    pairs = read(BODY, y=4)
+    np.testing.assert_array_equal(pairs.x.numeric, EXPECTED.x.numeric)
+    np.testing.assert_array_equal(pairs.y.codes, EXPECTED.y.codes)
+    with pytest.raises(InputError, match=r"no names \(see data.header\)"):
+        read(BODY, y="label")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda path, x: np.savetxt(path, x),
+        lambda path, x: np.savetxt(path, x, header="a b c"),
+        lambda path, x: np.savetxt(path, x, delimiter=",", header="a,b,c"),
+        lambda path, x: pd.DataFrame(x).to_csv(path),
+        lambda path, x: pd.DataFrame(x).to_csv(path, index=False),
+        lambda path, x: pd.DataFrame(x).to_csv(path, index=False, header=False, sep=";", decimal=","),
+    ],
+)
+def test_a_matrix_as_libraries_write_it(tmp_path, save):
+    save(tmp_path / "x.txt", noise(ROWS, 3))
+    np.save(tmp_path / "y.npy", noise(ROWS))
+    np.testing.assert_array_equal(load(x_path=tmp_path / "x.txt", y_path=tmp_path / "y.npy").x.numeric, noise(ROWS, 3))
+
+
+@pytest.mark.parametrize("header", ["", "name\n"])
+def test_files_of_one_column(read, tmp_path, header):
+    (tmp_path / "y.csv").write_text(header + "".join(f"class {i % 2}\n" for i in range(ROWS)))
+    pairs = read(header + "".join(f"{i},05\n" for i in range(ROWS)), y_path=tmp_path / "y.csv")
+    np.testing.assert_allclose(pairs.x.numeric[:, 0], np.arange(ROWS) + 0.05)
+    assert pairs.y.categories == (("class 0", "class 1"),)
+
+
+def test_names_ignore_case_and_spacing_and_take_patterns(read):
+    assert read(CLEAN, x=["TEMP  (c)", "c*"], y="Label").x.input_names == ("temp (C)", "count", "city")
+    assert read(CLEAN, x="*", y="count", groups="débit").x.input_names == ("temp (C)", "city", "label")
+    assert read(CLEAN, x="*", y="c*").x.input_names == ("temp (C)", "débit", "label")
+
+
+def test_names_that_are_numbers_or_look_like_patterns(read):
+    text = pd.DataFrame(noise(ROWS, 3), columns=["1.10", "1.1", "2024"]).to_csv(index=False)
+    np.testing.assert_array_equal(read(text, x="1.10", y=2024).x.numeric[:, 0], noise(ROWS, 3)[:, 0])
+    assert read(CLEAN.replace("count", "v [m/s]"), x="v [m/s]", y="label").x.numeric_names == ("v [m/s]",)
+
+
+def test_other_scripts_in_a_legacy_encoding(read):
+    text = CLEAN.replace("débit", "расход").replace("Zürich", "Нижний Новгород").encode("cp1251")
+    assert "Нижний Новгород" in read(text, x=["расход", "city"], y="label", encoding="cp1251").x.categories[0]
+    np.testing.assert_array_equal(read(text, y="label").x.numeric, EXPECTED.x.numeric)
+
+
+def with_cell(value, column="count", row=5):
+    frame = FRAME.astype(object)
+    frame.loc[row, column] = value
+    return frame.to_csv(index=False)
+
+
+@pytest.mark.parametrize("spelling", ["", " ", "NA", "n/a", "NaN", "null", "None", "#N/A", "-", "?", "."])
+def test_spellings_of_missing(read, spelling):
+    pairs = read(with_cell(spelling), y="label")
+    assert 5 not in pairs.source_rows and notices(pairs)["rows_dropped"].startswith("1 of 40")
+
+
+def test_the_users_own_spellings_replace_the_usual_ones(read):
+    assert len(read(with_cell(-999), y="label", missing_values=[-999])) == ROWS - 1
+    assert "NA" in read(with_cell("NA", "city"), y="label", missing_values=[]).x.categories[0]
+    assert len(pairs_of(np.r_[-999, noise(ROWS)], noise(ROWS + 1), missing_values=[-999])) == ROWS
+
+
+@pytest.mark.parametrize("row", [0, 5, ROWS - 1])
+def test_a_stray_word_is_named_with_its_line(read, row):
+    with pytest.raises(InputError, match=rf"'count'.*'oops' at line {row + 4} \(data row {row + 1}\)"):
+        read("Title\n\n" + with_cell("oops", row=row), y="label")
+    assert len(read(with_cell("oops", row=row), x="débit", y="label")) == ROWS
+
+
+def test_a_recurring_word_does_not_turn_measurements_into_categories():
+    with pytest.raises(InputError, match="'<LOD'"):
+        pairs_of([*noise(40), *["<LOD"] * 60], noise(100))
+
+
+def test_an_ambiguous_thousands_mark_needs_a_decision(read):
+    text = "a;b\n" + "".join(f"{german(900 + 7 * i)};{i % 2}\n" for i in range(ROWS))
+    with pytest.raises(InputError, match=r"'1\.005' at line 17.*data\.decimal"):
+        read(text, y="b")
+    np.testing.assert_array_equal(read(text, y="b", decimal="comma").x.numeric[:, 0], 900 + 7 * np.arange(ROWS))
+
+
+@pytest.mark.parametrize("layout", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y %H:%M", "%d.%m.%Y", "%d %b %Y"])
+def test_dates_sort_the_rows(read, layout):
+    days = np.random.default_rng(0).permutation(ROWS)
+    text = FRAME.assign(day=pd.to_datetime(days, unit="D").strftime(layout)).to_csv(index=False)
+    pairs = read(text, y="label", time="day")
+    np.testing.assert_array_equal(pairs.source_rows, days.argsort())
+    np.testing.assert_array_equal(pairs.x.numeric, EXPECTED.x.numeric[days.argsort()])
+    assert pairs.time_gap is not None
+
+
+def test_lists_in_cells_are_sequences(read):
+    text = FRAME.assign(trace=[list(range(i % 4 + 1)) for i in range(ROWS)]).to_csv(index=False)
+    np.testing.assert_array_equal(read(text, x="trace", y="label").x.steps[1], [[0, 1, np.nan, np.nan]])
+
+
+def test_complex_numbers_in_text(read):
+    z = noise(ROWS) + 1j * noise(ROWS, seed=1)
+    x = read(FRAME.assign(z=z).to_csv(index=False), x="z", y="label").x
+    np.testing.assert_array_equal(x.numeric, np.column_stack([z.real, z.imag]))
+
+
+BROKEN = {
+    "is empty": "",
+    "no rows of data": HEADER,
+    "looks truncated": CLEAN[: CLEAN.rindex(",")],
+    "Cannot read .* truncated": gzip.compress(CLEAN.encode())[:-30],
+    "Line 42 .* has 6 cells": CLEAN + "1,5,2,3,Zürich,none\n",
+    "unclosed quotation": CLEAN + '1,2,3,"Zürich,none\n1,2,3,Zürich,none\n',
+    "2 columns called 'count'": CLEAN.replace("débit", "count"),
+    "binary data": bytes(range(256)) * 8,
+    "day or its month first": FRAME.assign(day=[f"0{1 + i % 9}/02/2024" for i in range(ROWS)]).to_csv(index=False),
+    "'°C' at line 2": f"{HEADER}\n°C,l/s,n,,\n{BODY}",
+}
+
+
+@pytest.mark.parametrize("message", BROKEN)
+def test_broken_files_are_named(read, message):
+    with pytest.raises(InputError, match=message) as caught:
+        read(BROKEN[message], y="label")
+    assert "table.csv" in str(caught.value)
+
+
+def test_the_unpacked_size_is_limited(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
+    with pytest.raises(InputError, match="once unpacked"):
+        read(gzip.compress((CLEAN + BODY * 50).encode()), y="label")
+
+
+@given(
+    values=st.lists(st.floats(allow_nan=False, allow_infinity=False, width=64), min_size=20, max_size=30, unique=True),
+    dialect=st.sampled_from([(",", "."), (";", ","), ("\t", ","), ("\t", "."), ("|", "."), (",", ",")]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_any_floats_survive_any_dialect_exactly(tmp_path_factory, values, dialect, encoding):
+    path = tmp_path_factory.mktemp("floats") / "données.csv"
+    frame = pd.DataFrame({"é": values, "b": noise(len(values))})
+    frame.to_csv(path, index=False, sep=dialect[0], decimal=dialect[1], encoding=encoding)
+    np.testing.assert_array_equal(load(path, y="b").x.numeric[:, 0], values)
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def cells(frame):
+    return [list(frame.columns), *frame.to_numpy().tolist()]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        cells(FRAME),
+        [["Survey"], [], *([None, *row] for row in cells(FRAME)), [], [None, "Total", 1, 2]],
+        cells(formatted(german)),
+    ],
+    ids=["plain", "offset with a title and a total", "numbers as German text"],
+)
+def test_a_workbook_reads_like_the_csv(tmp_path, rows):
+    path = workbook(tmp_path / "book.xlsx", notes=[["About the label"]], data=rows)
+    assert fingerprint(load(path, y="label")) == fingerprint(EXPECTED)
+
+
+def test_a_number_cell_is_never_taken_for_thousands(tmp_path):
+    frame = formatted(german).assign(count=[1.234, 2] * 20)
+    assert load(workbook(tmp_path / "book.xlsx", data=cells(frame)), y="label").x.numeric[0, 2] == 1.234
+
+
+def test_two_possible_sheets_need_a_choice(tmp_path):
+    path = workbook(tmp_path / "book.xlsx", old=cells(FRAME), new=cells(FRAME[:30]))
+    with pytest.raises(InputError, match=r"'old', 'new'.*data\.sheet"):
+        load(path, y="label")
+    assert len(load(path, y="label", sheet="new")) == 30
