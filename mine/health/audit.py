@@ -15,6 +15,8 @@ EVERY = 11  # batches; a prime, so that audits do not keep time with a model's o
 
 
 class Audit:
+    """Runs the audits of Functions and of leaves together, between `begin` and `end` of a batch."""
+
     def __init__(self, model: nn.Module, findings: Findings) -> None:
         self.functions, self.leaves = FunctionAudit(model, findings), LeafAudit(model)
         self.wanted = findings.wants("backward_not_called", "no_gradient", "unregistered_parameter", "not_in_optimizer")

@@ -59,13 +59,15 @@ class GradientHealth(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._history, self._history_is_stale = History.from_dict(state_dict), False
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._monitor = None  # that of a fit which raised
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._history_is_stale:
             self._history = History()
         history, self._history_is_stale = self._history, True
         history.steps = max(history.steps, trainer.fit_loop.epoch_loop._batches_that_stepped)
         findings = Findings(self._actions, history.warnings, history.notes, aloud=trainer.is_global_zero)
-        self._monitor = None
         if not _holds_whole_gradients(trainer.strategy):
             findings.note(f"no check can run under {type(trainer.strategy).__name__}. Check on one device or DDP.")
         elif findings.wants(*self._actions):
@@ -114,7 +116,7 @@ class GradientHealth(Callback):
 
     def _before_checkpoints(self) -> None:
         """A checkpoint of weights alone does not ask for `state_dict`."""
-        if self._monitor and self._monitor.trainer.state.fn == "fit":
+        if self._monitor:
             self._monitor.audit.cancel()
             self._monitor.settle()
             self._monitor.check_state()

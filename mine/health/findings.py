@@ -27,9 +27,9 @@ class Finding:
 
 
 def listed(names: Sequence[str], limit: int = 5) -> str:
-    """`a`, `b` and 3 more."""
-    shown = ", ".join(f"`{name}`" for name in names[:limit])
-    return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
+    """Always singular: "`a`", or "each of `a`, `b` and 3 more"."""
+    *first, last = [f"`{name}`" for name in names[:limit]] + [f"{len(names) - limit} more"] * (len(names) > limit)
+    return f"each of {', '.join(first)} and {last}" if first else last
 
 
 @dataclass

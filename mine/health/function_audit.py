@@ -102,7 +102,10 @@ class FunctionAudit:
 
 
 def _is_nothing(gradient: Tensor | None) -> bool:
-    return gradient is None or not stored_values(gradient).any()
+    if gradient is None:
+        return True
+    values = stored_values(gradient).flatten()
+    return not (values[:64].any() or values.any())  # a glance spares a healthy gradient the full pass
 
 
 def _is_frozen(module: nn.Module) -> bool:

@@ -112,12 +112,11 @@ class Guard:
             loss = loss.to(self.device).sum(dtype=torch.float32)
         self._loss, self._loss_used = loss if self._loss_used else self._loss + loss, False
 
-    @torch.no_grad()
     def measure(self, optimizer: Optimizer) -> None:
         parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
         gradients = [parameter.grad for parameter in parameters]
         scale = self._one if self.scaler is None else self.scaler.scale(self._one)
-        values = torch.stack([*self._norms(gradients), self._zero, self._loss, scale])
+        values = torch.stack([*self._norms(gradients), self._zero, self._loss, scale]).detach()
         if self.distributed:  # so that all ranks skip together, even if only one rank's loss shows the fault
             values[-3] = values[:-3].sum()
             torch.distributed.all_reduce(values[-3:-1])

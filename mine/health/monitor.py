@@ -22,6 +22,8 @@ SHORTEST_FIT = 10  # steps; a fit of at least this many is judged at its end on 
 
 
 class Monitor:
+    """Made when training starts. Steps are measured by the guard, counted in `tally`, and acted on in `settle`."""
+
     def __init__(
         self, trainer: Trainer, model: LightningModule, history: History, findings: Findings, dump_dir: str | None
     ) -> None:
@@ -98,7 +100,7 @@ class Monitor:
                 self._latest[reading.optimizer] = reading
                 trend = self.history.trends.setdefault(reading.optimizer, Trend())
                 found.append(trend.record(self._named(reading, reading.norms())))
-                if any(steps == quiet.PATIENCE for steps, _ in trend.quiet.values()):
+                if any(steps % quiet.PATIENCE == 0 for steps, _ in trend.quiet.values()):
                     found += self._judge_quiet(reading, quiet.PATIENCE)
             elif self.guard.skip:
                 self._last_bad = reading

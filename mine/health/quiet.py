@@ -48,7 +48,7 @@ def judge_quiet(
         missing = all(peaks[name] == MISSING for name in names)
         blocker = next((blocked[key] for name in names if (key := id(parameters[name])) in blocked), None)
         state = "has been missing" if missing else "has been zero"
-        span = f"in all {steps} steps so far" if fatal else f"for the last {steps} steps"
+        span = "since training began" if fatal else f"for the last {steps} steps"
         message = f"the gradient of {listed(names)} {state} {span}, so it does not train. {_cause(missing, blocker)}"
         return [Finding("no_gradient", names[0], message, fatal)]
 
@@ -75,9 +75,11 @@ def _cause(missing: bool, blocker: str | None) -> str:
 
 
 def _vanishing(names: list[str], steps: int) -> list[Finding]:
+    if not names:
+        return []
     message = (
         f"the gradient's norm in {listed(names)} has been under {FAINT:g} for {steps} steps, too small to train it. "
         "Saturated activations, a deep stack without residual connections or a tiny loss are the usual causes. "
         "Standardise the inputs, add normalisation or residual connections, or scale the loss up."
     )
-    return [Finding("vanishing_gradient", "", message)] if names else []
+    return [Finding("vanishing_gradient", "", message)]

@@ -71,7 +71,8 @@ def _undone(trainer: Trainer, model: LightningModule) -> Iterator[None]:
     dictionaries += [module._buffers for module in model.modules()]
     dictionaries += [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
     copies = [dict(each) for each in dictionaries]
-    tensors = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in (*model.parameters(), *model.buffers())]
+    dense = [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.layout == torch.strided]
+    tensors = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in dense]
     gradients = [(parameter, parameter.grad, parameter.requires_grad) for parameter in model.parameters()]
     state = random_state(model.device)
     model.zero_grad(set_to_none=True)

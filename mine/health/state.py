@@ -11,13 +11,15 @@ from mine.health.locate import clean, is_finite
 from mine.nn.ema import EMALogMeanExp
 from mine.nn.pooling import GeM
 
-MUTED_LAG = -4.0  # nats, at which 2% of the gradient is left
+MUTED_LAG = -4.6  # nats, at which 1% of the gradient is left
 NEAR_BOUND = 1.05
 LOOKS = 4  # in a row, before a symptom counts
 LARGEST_BUFFER = 1_000_000  # anything larger is data or a table, and not a running statistic
 
 
 class StateWatch:
+    """Every method but the two on statistics reads from the device, so none is for ordinary steps."""
+
     def __init__(self, model: nn.Module) -> None:
         self.model = model
         self._streaks: Counter[str] = Counter()
@@ -39,13 +41,15 @@ class StateWatch:
         if not sums or torch.stack([each.to(sums[0].device) for each in sums]).sum().isfinite():
             return None
         names = [clean(name) for name, tensor in state.items() if not is_finite(tensor)]
+        if not names:
+            return None  # only the sum overflowed
         message = (
             f"{listed(names)} holds NaN or infinity, and training cannot recover from that. In a weight, the cause is "
             "the initialisation, a far too high learning rate, or an optimizer whose eps rounds to 0 in fp16. In a "
             "moving average, it is an overflow or a bad batch: keep the average in log space and in fp32, and "
             "update it from finite batches only. Then resume from the last checkpoint."
         )
-        return Finding("non_finite", "state", message) if names else None
+        return Finding("non_finite", "state", message)
 
     @torch.no_grad()
     def remember_statistics(self) -> None:
@@ -83,8 +87,9 @@ def _muted(name: str, lag: float, alpha: float) -> Finding:
         "muted_gradient",
         name,
         f"the moving average in `{name}` stays far above the batches, now by {-lag:.1f} nats, which mutes the "
-        f"negatives' gradient. A spike in the scores lifted it, and it needs about {-lag / alpha:.0f} steps to come "
-        "down. Lower the learning rate, raise alpha, or use a bound without an average, such as infonce or smile.",
+        "negatives' gradient. The scores have spiked or are falling fast, and the average needs about "
+        f"{-lag / alpha:.0f} steps to come down. Lower the learning rate, raise alpha, or use a bound without an "
+        "average, such as infonce or smile.",
     )
 
 

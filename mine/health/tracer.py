@@ -82,4 +82,4 @@ class Tracer(TorchFunctionMode):
             operation = f"the custom Function `{node._forward_cls.__name__}`"
         else:
             operation = self._makers.get(node) or f"`{re.sub(r'Backward[0-9]*$', '', node.name()).lower()}`"
-        self.source = f"the backward of {operation} made NaN or infinity from a finite gradient ({node.name()})"
+        self.source = f"the backward of {operation} made NaN or infinity from a finite gradient"

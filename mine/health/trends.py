@@ -8,8 +8,10 @@ from mine.health.findings import Finding
 
 FAINT = 1e-8  # Adam's epsilon: under it even Adam's steps shrink
 CONVERGED = 1e-4  # of the largest total norm so far
-HUGE, LARGE, JUMP, JUMP_STEPS = 1e6, 1e2, 1e3, 3
-MISSING = -1.0
+HUGE = 1e6  # a total norm that has exploded, whatever came before
+LARGE, JUMP = 1e3, 1e3  # or one over LARGE that is JUMP times the typical; MINE's spikes reach hundreds
+JUMP_STEPS = 3
+MISSING = -1.0  # in place of the norm of a gradient that is None
 
 Norms = Mapping[str, float | None]
 

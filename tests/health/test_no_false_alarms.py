@@ -190,7 +190,9 @@ def test_convergence_is_not_a_vanishing_gradient(dtype, precision):
 
 
 def test_the_users_profiler_still_works(tmp_path):
-    assert_healthy(fit(with_block(), batches(12), profiler=PyTorchProfiler(tmp_path, "profile")), steps=12)
+    assert_healthy(
+        fit(with_block(), batches(12), profiler=PyTorchProfiler(tmp_path, "profile", row_limit=-1)), steps=12
+    )
     assert "Double" in (tmp_path / "fit-profile.txt").read_text()
 
 

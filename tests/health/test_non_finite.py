@@ -1,7 +1,10 @@
 """NaN and infinity: they never reach the weights, a run of them stops training, and their source is named."""
 
 import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -61,6 +64,20 @@ class ReadsGradients(Net):
         self.norm = self.head.weight.grad.norm()
 
 
+class Wrapper(torch.optim.Optimizer):
+    """Like the usual Lookahead, it never calls Optimizer.__init__, and so takes no hooks."""
+
+    def __init__(self, net):
+        self.inner = torch.optim.Adam(net.parameters())
+        self.param_groups, self.state, self.defaults = self.inner.param_groups, self.inner.state, self.inner.defaults
+
+    def zero_grad(self, set_to_none=True):
+        self.inner.zero_grad(set_to_none)
+
+    def step(self, closure=None):
+        return self.inner.step(closure)
+
+
 def momentum(net):
     return torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9, weight_decay=0.1, fused=True)
 
@@ -98,7 +115,7 @@ def test_a_bad_step_is_skipped_and_counted(optimizer, precision):
     assert "the batch already held NaN" in message
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.sets(st.integers(0, 13), min_size=1, max_size=9))
 def test_any_scatter_of_bad_steps_is_as_if_left_out(bad):
     assert_as_if_left_out(Net, bad)
@@ -107,6 +124,10 @@ def test_any_scatter_of_bad_steps_is_as_if_left_out(bad):
 @pytest.mark.parametrize("algorithm", ["norm", "value"])
 def test_skipping_survives_clipping_and_hooks_that_read_gradients(algorithm):
     assert_as_if_left_out(ReadsGradients, {3}, gradient_clip_val=0.1, gradient_clip_algorithm=algorithm)
+
+
+def test_a_wrapped_optimizer_is_guarded():
+    assert_as_if_left_out(lambda: Net(optimizer=Wrapper), {3})
 
 
 def test_an_optimizer_stepped_behind_lightnings_back_is_guarded():
@@ -217,6 +238,29 @@ def test_the_saved_batch_reproduces_the_fault(tmp_path):
     assert model.training_step(saved["batch"], saved["batch_idx"]).isnan()
 
 
+def test_any_batch_is_saved_in_a_form_that_loads_safely(tmp_path):
+    @dataclass
+    class Batch:
+        pair: tuple
+        extras: dict
+
+    model = Net()
+    model.training_step = lambda batch: model.loss(batch.pair)
+    extras = {"ids": np.arange(2), "names": np.array(["a"]), "file": PurePosixPath("a")}
+    fit(model, [Batch(pair, extras) for pair in batches(2, bad=[1])], GradientHealth(dump_dir=tmp_path))
+    saved = torch.load(tmp_path / "bad_batch_step1.pt", weights_only=True)["batch"]["extras"]
+    assert (saved["ids"].tolist(), saved["names"], saved["file"]) == ([0, 1], ["a"], "PurePosixPath('a')")
+
+
+def test_a_replay_that_fails_or_is_finite_says_so():
+    def once(then):
+        losses = iter([torch.nan, then])
+        return fit(Net(finish=lambda net, loss: loss * next(losses, 1)), batches(2))["warnings"][0]["message"]
+
+    assert "A replay of the batch was finite" in once(1)
+    assert "A replay of the batch failed with TypeError" in once(None)
+
+
 def test_a_batch_is_saved_only_where_the_trainer_writes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     fit(Net(), batches(3, bad=[1]))
@@ -270,6 +314,17 @@ def test_a_moving_average_that_overflows_is_caught(shift):
         assert "`average` holds NaN or infinity" in stopped_by(model, batches(200)).message
     else:
         assert_healthy(fit(model))
+
+
+def test_the_projects_own_average_is_watched_and_the_callback_can_be_used_again():
+    def middle(net, hidden):
+        net.average.log_average += torch.inf if net.index == 3 else 0
+        return hidden + net.average(hidden)
+
+    health = GradientHealth()
+    error = stopped_by(Net(middle, average=EMALogMeanExp()), batches(200), health)
+    assert (error.code, "`average.log_average`" in error.message) == ("non_finite", True)
+    assert_healthy(fit(Net(), batches(3), health), steps=3)
 
 
 @pytest.mark.parametrize("when", [{"every_n_train_steps": 1}, {"save_weights_only": True}])

@@ -121,13 +121,13 @@ CASES = {
     ),
     "unused layer": (
         "no_gradient",
-        "`part.weight`, `part.bias` has been missing",
+        "`part.weight` and `part.bias` has been missing",
         lambda: Net(part=nn.Linear(8, 8)),
         lambda: Net(through_part, part=nn.Linear(8, 8)),
     ),
     "always zero": (
         "no_gradient",
-        "`body.weight`, `body.bias` has been zero",
+        "`body.weight` and `body.bias` has been zero",
         lambda: Net(lambda net, h: h.round()),
         lambda: Net(lambda net, h: h + (h.round() - h).detach()),
     ),
@@ -157,7 +157,7 @@ CASES = {
     ),
     "left out of the optimizer": (
         "not_in_optimizer",
-        "`body.weight`, `body.bias`.*configure_optimizers",
+        "`body.weight` and `body.bias`.*configure_optimizers",
         lambda: Net(optimizer=head_only),
         lambda: Net(optimizer=head_only, body=nn.Linear(4, 8).requires_grad_(False)),
     ),
@@ -211,7 +211,7 @@ def test_a_function_that_is_detached_late_is_caught():
 def test_a_gradient_that_stops_late_is_a_warning():
     summary = fit(Net(lambda net, h: h.detach() if net.index >= 20 else h), batches(70))
     assert codes(summary) == ["no_gradient"]
-    assert "`body.weight`, `body.bias` has been missing for the last 40 steps" in summary["warnings"][0]["message"]
+    assert "`body.weight` and `body.bias` has been missing for the last 40 steps" in summary["warnings"][0]["message"]
 
 
 def test_manual_optimization_hides_no_fault():
