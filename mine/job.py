@@ -21,7 +21,7 @@ from mine.training.checkpoints import Checkpoints
 from mine.training.hardware import global_rank, world_size
 
 # These leave the number as it is, so they may differ when a run resumes.
-_FREE_KEYS = {"output_dir", "progress", "checkpoint_seconds", "tracking", "health"}
+FREE_KEYS = {"output_dir", "progress", "checkpoint_seconds", "tracking", "health"}
 
 
 def run_job(
@@ -42,7 +42,7 @@ def run_job(
     with ExitStack() as stack:
         unfinished = None
         try:
-            folder = stack.enter_context(claim(path, settings.model_dump(mode="json", exclude=_FREE_KEYS), data))
+            folder = stack.enter_context(claim(path, settings.model_dump(mode="json", exclude=FREE_KEYS), data))
             unfinished = None if is_finished(path) else path
         finally:  # the other ranks are waiting to hear, whatever happened
             _agree(unfinished, data, settings)

@@ -12,7 +12,7 @@ from mine.cluster.folder import claim
 from mine.data.describe import describe, describe_variable
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError, InputError
-from mine.job import _FREE_KEYS, run_job
+from mine.job import FREE_KEYS, run_job
 from mine.questions.answers import Answers, collect
 from mine.questions.plans import Question
 from mine.questions.settings import Single
@@ -32,7 +32,7 @@ def ask(questions: list[Question], settings: Settings, sweep: str | None = None,
     with ExitStack() as stack:
         if folder:
             names = hashlib.sha256(ascii([question.name for question in questions]).encode()).hexdigest()[:16]
-            config = settings.model_dump(mode="json", exclude=_FREE_KEYS)
+            config = settings.model_dump(mode="json", exclude=FREE_KEYS)
             stack.enter_context(claim(folder, config, names))  # each question checks its own values
         try:
             results, errors = _ask_each(questions, settings, parent, _say if aloud and leads else lambda _: None)
