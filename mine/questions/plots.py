@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mine.reporting.plots import BLUE, GREY, _Figure
+from mine.reporting.plots import BLUE, GREY, NotebookFigure
 
 MOST_ROWS = 60
 
@@ -14,7 +14,7 @@ def draw(table: pd.DataFrame, level: float) -> Figure:
     answered = table[table["error"] == ""]
     is_lags = "lag" in table
     shown = answered if is_lags else answered.head(MOST_ROWS)
-    figure = _Figure(figsize=(8, 4.5 if is_lags else 1.8 + 0.24 * len(shown)), dpi=110, layout="constrained")
+    figure = NotebookFigure(figsize=(8, 4.5 if is_lags else 1.8 + 0.24 * len(shown)), dpi=110, layout="constrained")
     axes = figure.subplots()
     (_lags if is_lags else _ranking)(axes, shown, level)
     notes = {f"the first {len(shown)} of {len(answered):,}": len(answered) - len(shown)}
