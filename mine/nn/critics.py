@@ -45,8 +45,8 @@ class Critic(nn.Module):
             return Scores(self.score_matched(u, v), self.score_all(u, v), keep)
         partners = shifted_rows(rows, negatives, u.device)
         scores = self.score_matched(u.repeat_interleave(negatives + 1, dim=-2), v.index_select(-2, partners.flatten()))
-        scores = scores.unflatten(-1, partners.shape)
-        return Scores(scores[..., 0], scores[..., 1:])
+        positive, negative = scores.unflatten(-1, partners.shape).split([1, negatives], -1)
+        return Scores(positive.squeeze(-1), negative)
 
 
 def _encode(encoder: nn.Module, values: Tensor | tuple[Tensor, ...]) -> Tensor:

@@ -60,12 +60,14 @@ class LogMeanExpFunction(torch.autograd.Function):
 
         log_mean = peak + (total / count).log()
         updated = torch.logaddexp(log_average + torch.log1p(-alpha), log_mean + alpha.log())
-        usable = (log_mean + lowest).isfinite()
-        slope = (own_peak - updated).exp() / count * (world_size() if across_ranks else 1)
-        empty = count == 0
-        ctx.save_for_backward(exps, slope.masked_fill(empty, 0))
+        usable = (log_mean + lowest).abs() < math.inf
+        slope = (own_peak - updated).exp() / (count / world_size() if across_ranks else count)
+        if keep is not None:
+            empty = count == 0
+            log_mean, slope = log_mean.masked_fill(empty, 0), slope.masked_fill(empty, 0)
+        ctx.save_for_backward(exps, slope)
         ctx.mark_non_differentiable(updated, usable)
-        return log_mean.masked_fill(empty, 0), updated, usable
+        return log_mean, updated, usable
 
     @staticmethod
     @torch.autograd.function.once_differentiable

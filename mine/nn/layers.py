@@ -21,7 +21,9 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.copies is None:
-            return nn.functional.linear(x, self.weight.T, self.bias)
+            if x.dim() == 2 and self.bias is not None:  # spares both passes two transposes
+                return torch.addmm(self.bias, x, self.weight)
+            return x @ self.weight if self.bias is None else nn.functional.linear(x, self.weight.T, self.bias)
         if x.dim() > 3:
             return self.forward(x.flatten(1, -2)).unflatten(1, x.shape[1:-1])
         if self.bias is None:
