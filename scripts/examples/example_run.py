@@ -1,0 +1,48 @@
+"""What the examples share: their command line, their MLflow run and the digits."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+from torch import Tensor
+
+from mine.reporting.tracking import Tracker, dashboard_command
+
+
+@contextmanager
+def example_run(name: str, description: str, params: dict[str, Any]) -> Iterator[tuple[Tracker, int]]:
+    """A new run in the MLflow experiment "examples", and the seed from the command line."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seed", type=int, default=0)
+    seed = parser.parse_args().seed
+    folder = Path("outputs", "examples", f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}")
+    tracker = Tracker(folder, "examples", name, {"seed": seed, **params})
+    try:
+        yield tracker, seed
+    except BaseException as error:
+        tracker.close("FAILED" if isinstance(error, Exception) else "KILLED", repr(error))
+        raise
+    tracker.close("FINISHED")
+    print(f"Dashboard: {dashboard_command()}")
+
+
+def log_figure(tracker: Tracker, figure: Figure) -> None:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    path = tracker.folder / "plot.png"
+    figure.savefig(path, dpi=130)
+    tracker.log_artifacts([path])
+    print(f"Plot: {path}")
+
+
+def shuffled_digits() -> tuple[Tensor, Tensor]:
+    """scikit-learn's 1,797 digits: images (N, 1, 8, 8) with values from 0 to 1, and labels (N,)."""
+    pixels, labels = map(torch.tensor, load_digits(return_X_y=True))
+    order = torch.randperm(len(labels))
+    return (pixels[order] / 16).float().view(-1, 1, 8, 8), labels[order]
