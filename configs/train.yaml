@@ -3,11 +3,11 @@ defaults:
   - _self_
   - hydra: mine
   - data: task
-  - question: single
   - encoder: auto
   - critic: residual
   - bound: mine
   - preset: default
+  - question: single
   - experiment: null
 
 seed: 0
@@ -29,10 +29,10 @@ preprocessing:
 training:
   folds: 5
   validation_fraction: 0.125
-  batch_size: 256
+  batch_size: 192
   negatives: null  # for each row; null: all other rows of the batch
-  learning_rate: 5e-3
-  weight_decay: 0.0
+  learning_rate: 1e-2
+  weight_decay: 0.1
   max_steps: 1500
   patience: 120
   validate_every: 40

@@ -6,7 +6,7 @@ y:
   name: auto
   _target_: null
 
-hidden: [64, 64]  # the layers of the vector encoder
+hidden: [48, 48, 48]  # the layers of the vector encoder
 widths: [16, 16, 64]  # the convolutions of the image and sequence encoders
 gem:
   p: 3.0

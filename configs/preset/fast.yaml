@@ -4,8 +4,7 @@ encoder:
   hidden: [32, 32]
 training:
   folds: 3
-  batch_size: 192
-  learning_rate: 1e-2
+  batch_size: 160
   max_steps: 300
   patience: 60
   validate_every: 30

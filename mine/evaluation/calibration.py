@@ -71,53 +71,67 @@ def calibrate(critic: Critic, scorer: Scorer, folds: Sequence[Fold]) -> list[Lin
     training = _by_fold(scorer.panels(critic, [fold.train[:TRAINING_ROWS] for fold in folds], TRAINING_PANEL_ROWS))
     held = [fold.validation[: validation.MAX_ROWS] for fold in folds]
     validating = _by_fold(scorer.panels(critic, held, validation.PANEL_ROWS))
-    return [_choose(training[fold], validating[fold]) for fold in range(len(folds))]
+    negatives = [len(fold.test) * min(len(fold.test), scorer.negatives) for fold in folds]
+    return [_choose(training[fold], validating[fold], count) for fold, count in enumerate(negatives)]
 
 
-def _by_fold(panels: Iterable[Panel]) -> dict[int, list[Tensor]]:
-    scores: dict[int, list[Tensor]] = {}
+def _by_fold(panels: Iterable[Panel]) -> dict[int, list[Panel]]:
+    scores: dict[int, list[Panel]] = {}
     for panel in panels:
-        scores.setdefault(panel.fold, []).append(panel.scores)
+        scores.setdefault(panel.fold, []).append(panel)
     return scores
 
 
-def _choose(training: list[Tensor], validating: list[Tensor]) -> Link:
-    positives = torch.cat([scores.diagonal() for scores in training]).cpu().double()
-    if not all(scores.isfinite().all() for scores in (positives, *(scores.diagonal() for scores in validating))):
-        return CONSTANT
+def _choose(training: list[Panel], validating: list[Panel], test_negatives: int) -> Link:
+    if any(panel.scores.sum().isnan() for panel in training + validating):
+        return Link(0.0, 1.0, torch.full((2,), torch.nan))  # the pipeline refuses to report it
+    positives = torch.cat([panel.scores.diagonal() for panel in training]).cpu().double()
     top = float(positives.quantile(0.999))
     grid = torch.linspace(-SPAN, 0, CELLS, dtype=torch.float64)
     seen, held = _count(training, top), _count(validating, top)
     margin = 1 / float(held.true.sum())
 
+    ceiling = _ceiling(grid, seen, test_negatives)
+    centre = float(seen.log_partition(grid.clamp(max=ceiling)))
     # A true pair that is rarer than any among the training rows may be as rare as one in their number, no rarer.
-    centre = float(seen.log_partition(grid))
-    floor = max(-SPAN, centre - math.log(len(positives)))
-    link = Link(top + floor, top, torch.tensor([floor - centre, -centre]))
-    bound = held.bound(grid.clamp(min=floor))
+    floor = max(-SPAN, min(centre, ceiling) - math.log(len(positives)))
+    link = Link(top + floor, top + ceiling, torch.tensor([floor - centre, ceiling - centre]))
+    bound = held.bound(grid.clamp(floor, ceiling))
 
-    weights = seen.mismatched * grid.exp()
-    if weights.sum() ** 2 > MIN_EFFECTIVE_NEGATIVES * (weights @ grid.exp()):
-        bent = _bend(grid, seen, positives - top).clamp(min=floor - centre)
-        if held.bound(bent) > bound + 0.001 + 2 * margin:
+    ratios = grid.clamp(max=ceiling).exp()
+    if (seen.mismatched @ ratios) ** 2 > MIN_EFFECTIVE_NEGATIVES * (seen.mismatched @ ratios**2):
+        bent = _bend(grid.clamp(max=ceiling), seen, (positives - top).clamp(max=ceiling)).clamp(min=floor - centre)
+        if held.bound(bent) > bound + 0.001 + 3 * margin:
             link, bound = Link(top - SPAN, top, bent.float()), held.bound(bent)
     return link if bound > -margin else CONSTANT
 
 
-def _count(panels: list[Tensor], top: float) -> _Counts:
+def _ceiling(grid: Tensor, counts: _Counts, test_negatives: int) -> float:
+    """The cut that gives the best bound even if a test negative lands on it, so that no one pair can ruin a fold."""
+
+    def means(count: Tensor, values: Tensor) -> Tensor:
+        share = count / count.sum()
+        return (share * values).cumsum(0) + (share.flip(0).cumsum(0).flip(0) - share) * values
+
+    bounds = means(counts.true, grid) - (means(counts.mismatched, grid.exp()) + grid.exp() / test_negatives).log()
+    return float(grid[1 + bounds[1:].argmax()])
+
+
+def _count(panels: list[Panel], top: float) -> _Counts:
     half_cell = SPAN / (CELLS - 1) / 2
 
     def histogram(scores: Tensor) -> Tensor:
         return (scores - top).clamp_(-SPAN, 0).histc(CELLS, -SPAN - half_cell, half_cell).cpu().double()
 
-    true = histogram(torch.cat([scores.diagonal() for scores in panels]))
-    return _Counts(true, torch.stack([histogram(scores) for scores in panels]).sum(0) - true)
+    true = histogram(torch.cat([panel.scores.diagonal() for panel in panels]))
+    every = torch.stack([histogram(panel.scores) for panel in panels]).sum(0)
+    return _Counts(true, every - (1 - panels[0].own_weight) * true)
 
 
 def _bend(grid: Tensor, counts: _Counts, positives: Tensor) -> Tensor:
     """The identity plus a piecewise linear term that maximises the bound, by Newton's method: the bound is concave."""
     quantiles = np.quantile(positives.numpy(), KNOT_QUANTILES)
-    knots = np.unique(np.concatenate([quantiles[0] - np.array(KNOTS_BELOW), quantiles, [0.0]]).round(2))
+    knots = np.unique(np.concatenate([quantiles[0] - np.array(KNOTS_BELOW), quantiles, grid[-1:].numpy()]).round(2))
     hats = torch.from_numpy(np.stack([np.interp(grid.numpy(), knots, peak) for peak in np.eye(len(knots))], axis=1))
     differences = torch.eye(len(knots), dtype=torch.float64).diff(dim=0)
     # A weak prior that neighbouring knots move alike. The ridge pins the constant, to which the bound is blind.

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from mine.data.splits import Fold
-from mine.data.variables import Pairs, Table
+from mine.data.variables import Pairs
 from mine.evaluation.calibration import Link
 from mine.evaluation.panels import Panel, Scorer
 from mine.nn.critics import Critic
@@ -50,49 +50,45 @@ def score_held_out(
     folds: Sequence[Fold],
     check_stop: Callable[[], None],
 ) -> list[FoldScores]:
-    weighers = [_weigher(pairs, fold.test) for fold in folds]
+    neighbours = [_neighbours(pairs, fold.test) for fold in folds]
     sums: list[list[_Sums]] = [[] for _ in folds]
     for panel in scorer.panels(critic, [fold.test for fold in folds]):
         check_stop()
-        sums[panel.fold].append(_sum_panel(panel, links[panel.fold], weighers[panel.fold]))
+        sums[panel.fold].append(_sum_panel(panel, links[panel.fold], neighbours[panel.fold]))
     return [_pool(panels) for panels in sums]
 
 
-Weigher = Callable[[np.ndarray, Tensor], Tensor]
+class _Neighbours(NamedTuple):
+    """Rows whose places are within `reach` depend on each other, so their pair is no negative."""
+
+    places: np.ndarray  # (N,)
+    reach: int
 
 
-def _weigher(pairs: Pairs, test: np.ndarray) -> Weigher:
-    """A function that multiplies a panel's ratios (n, n) by w, in place, and returns each row's Σ w."""
-    is_label = any(isinstance(side, Table) and side.is_label for side in (pairs.x, pairs.y))
-    if is_label:
-        # Folds hold each class in proportion, so the exact marginal is the whole fold, with a row's own label in it.
-        return lambda rows, ratios: _weigh_diagonal(ratios, len(rows) / len(test))
-    if pairs.groups is not None and len(np.unique(pairs.groups[test])) >= MIN_UNITS:
-        groups = pairs.groups
-        return lambda rows, ratios: _drop_near(ratios, groups[rows], 0)
-    if pairs.groups is None and pairs.time_gap and len(test) >= 2 * MIN_UNITS * pairs.time_gap:
-        gap = pairs.time_gap
-        return lambda rows, ratios: _drop_near(ratios, rows, gap)
-    return lambda _, ratios: _weigh_diagonal(ratios, 0.0)
+def _neighbours(pairs: Pairs, test: np.ndarray) -> _Neighbours | None:
+    if pairs.groups is not None:
+        return _Neighbours(pairs.groups, 0) if len(np.unique(pairs.groups[test])) >= MIN_UNITS else None
+    if pairs.time_gap and len(test) >= 2 * MIN_UNITS * pairs.time_gap:
+        return _Neighbours(np.arange(len(pairs)), pairs.time_gap)
+    return None
 
 
-def _weigh_diagonal(ratios: Tensor, weight: float) -> Tensor:
-    ratios.diagonal().mul_(weight)
-    return ratios.new_full((len(ratios),), len(ratios) - 1 + weight)
-
-
-def _drop_near(ratios: Tensor, places: np.ndarray, reach: int) -> Tensor:
-    where = torch.from_numpy(places).to(ratios.device)
-    far = (where[:, None] > where + reach) | (where[:, None] < where - reach)
+def _weigh(ratios: Tensor, panel: Panel, neighbours: _Neighbours | None) -> Tensor:
+    """Multiplies the ratios (n, n) by w, in place, and returns each row's Σ w."""
+    if neighbours is None or panel.own_weight:
+        ratios.diagonal().mul_(panel.own_weight)
+        return ratios.new_full((len(ratios),), len(ratios) - 1 + panel.own_weight)
+    places = torch.from_numpy(neighbours.places[panel.rows]).to(ratios.device)
+    far = (places[:, None] > places + neighbours.reach) | (places[:, None] < places - neighbours.reach)
     ratios.mul_(far)
     return far.sum(1)
 
 
-def _sum_panel(panel: Panel, link: Link, weigh: Weigher) -> _Sums:
+def _sum_panel(panel: Panel, link: Link, neighbours: _Neighbours | None) -> _Sums:
     scores, count = link(panel.scores), len(panel.rows)
     rotated = torch.cat([scores, scores], 1).as_strided((count, count), (2 * count + 1, 1))  # [i, s] = T(xᵢ, yᵢ₊ₛ)
     ratios = scores.exp_()
-    weight = weigh(panel.rows, ratios)
+    weight = _weigh(ratios, panel, neighbours)
     mass = (ratios.sum(0) + ratios.sum(1)) / 2
     squares = torch.linalg.vector_norm(ratios, dim=1).double().square().sum()
     parts = (rotated[:, 0], rotated[:, count // 2], mass, weight, rotated.sum(0), squares)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mine.data.variables import Table
 from mine.model.features import Features
 from mine.nn.critics import Critic
 
@@ -16,6 +17,7 @@ class Panel(NamedTuple):
     fold: int
     rows: np.ndarray  # (n,)
     scores: Tensor  # (n, n): T(xᵢ, yⱼ), with the true pairs on the diagonal. The reader may overwrite it
+    own_weight: float  # of a true pair in the partition sum
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Scorer:
     y: Features
     negatives: int  # no panel gives a row more
     block_size: int
+
+    @property
+    def has_label(self) -> bool:
+        return any(isinstance(side.variable, Table) and side.variable.is_label for side in (self.x, self.y))
 
     def panels(self, critic: Critic, rows: Sequence[np.ndarray], size: int | None = None) -> Iterator[Panel]:
         """Deals each fold's rows to panels in turn, so that every panel spans all of its groups, or all of its time."""
@@ -35,7 +41,8 @@ class Scorer:
             scores = self._score_all(critic, np.stack([np.resize(own, max(map(len, dealt))) for own in dealt]))
             for fold, own in enumerate(dealt):
                 if index < counts[fold]:
-                    yield Panel(fold, own, scores[fold, : len(own), : len(own)])
+                    # A fold holds each class in proportion, so its exact marginal includes a row's own label.
+                    yield Panel(fold, own, scores[fold, : len(own), : len(own)], self.has_label / counts[fold])
 
     @torch.no_grad()
     def _score_all(self, critic: Critic, rows: np.ndarray) -> Tensor:

@@ -18,7 +18,7 @@ FLOOR = -8.0  # nats. No one row can cost a critic more
 
 class Verdict(NamedTuple):
     bound: float  # nats
-    doubt: float  # nats by which it may overshoot, because few negatives carry the partition sum
+    doubt: float  # 1 / the effective number of negatives: about the variance that they add, and twice the overshoot
 
 
 def validate(critic: Critic, scorer: Scorer, rows: Sequence[np.ndarray]) -> list[Verdict]:
@@ -32,9 +32,10 @@ def _judge(panel: Panel) -> Verdict:
     """Scores are limited much as the final ones will be, so that one wild pair cannot decide."""
     scores = panel.scores.sub_(panel.scores.diagonal().max()).clamp_(-SPAN, 0)
     positives = scores.diagonal().clone()
-    ratios = scores.exp_().fill_diagonal_(0)
+    ratios = scores.exp_()
+    ratios.diagonal().mul_(panel.own_weight)
     typical = positives.mean().exp()
     total, squares = ratios.sum() + typical, torch.linalg.vector_norm(ratios).square() + typical**2
-    log_partition = total.log() - math.log(len(scores) * (len(scores) - 1) + 1)
+    log_partition = total.log() - math.log(len(scores) * (len(scores) - 1 + panel.own_weight) + 1)
     bound, share = torch.stack([(positives - log_partition).clamp(min=FLOOR).mean(), squares / total**2]).tolist()
     return Verdict(bound, share)

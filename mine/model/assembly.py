@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
@@ -49,36 +50,33 @@ def assemble(
         first, second = second, first
 
     found = _guides(first, second, folds, settings, check_stop)
-    is_guided = bool(found) and settings.critic.name == "residual"
-    if is_guided:
-        x_maps: Sequence[Map] = [guide.x for guide in found]
-        y_maps: Sequence[Map] = [guide.y for guide in found]
-    else:
-        x_maps, y_maps = (_unguided_maps(side, folds, settings) for side in (first, second))
-    width = found[0].x.widths[0] if is_guided else 0
-    correlations = torch.zeros(len(folds), width, dtype=torch.float64)
-    for own, guide in zip(correlations, found if is_guided else [], strict=False):
-        own[: len(guide.correlations)] = guide.correlations
+    used = found if settings.critic.name == "residual" else []
+    x_maps: Sequence[Map] = [guide.x for guide in used] or _unguided_maps(first, folds, settings)
+    y_maps: Sequence[Map] = [guide.y for guide in used] or _unguided_maps(second, folds, settings)
+    is_normalised = second.kind == "label" and settings.critic.name != "joint"
+    start = _start(used, second.variable if is_normalised else None, y_maps, folds)
 
     x_features = Features(first.variable, x_maps, device)
-    if second.kind == "label" and settings.critic.name != "joint":
-        classes, log_prior = _class_inputs(second.variable, y_maps), _log_prior(second.variable, folds)
-        y_features, y_shape = Features(second.variable, [CodeMap()] * len(folds), device), tuple(classes.shape[2:])
-    else:
-        classes = log_prior = torch.empty(len(folds), 0)
-        y_features = Features(second.variable, y_maps, device)
-        y_shape = y_features.shape
+    y_features = Features(second.variable, [CodeMap()] * len(folds) if is_normalised else y_maps, device)
     blueprint = Blueprint(
         x=_inputs(first, x_features.shape),
-        y=_inputs(second, y_shape),
+        y=_inputs(second, tuple(start.classes.shape[2:]) if is_normalised else y_features.shape),
         encoder=settings.encoder,
         critic=settings.critic,
         copies=len(folds),
-        start_width=width,
-        classes=log_prior.shape[1],
+        start_width=start.correlations.shape[1],
+        classes=start.log_prior.shape[1],
     )
-    critic = blueprint.build(Start(correlations, classes, log_prior)).to(device)
-    return Model(critic, blueprint, x_features, y_features, swapped, found)
+    return Model(blueprint.build(start).to(device), blueprint, x_features, y_features, swapped, found)
+
+
+def _start(used: list[Guide], label: Variable | None, y_maps: Sequence[Map], folds: Sequence[Fold]) -> Start:
+    nothing = torch.empty(len(folds), 0)
+    correlations = pad_sequence([guide.correlations for guide in used], batch_first=True) if used else nothing
+    if not isinstance(label, Table):
+        return Start(correlations, nothing, nothing, nothing)
+    jitter = torch.stack([guide.jitter() for guide in used]) if used else nothing
+    return Start(correlations, _class_inputs(label, y_maps), _log_prior(label, folds), jitter)
 
 
 def _guides(x: Side, y: Side, folds: Sequence[Fold], settings: Settings, check_stop: Callable[[], None]) -> list[Guide]:
@@ -107,15 +105,13 @@ def _class_count(label: Variable) -> int:
     return len(label.categories[0])
 
 
-def _class_inputs(label: Variable, maps: Sequence[Map]) -> Tensor:
-    assert isinstance(label, Table)
+def _class_inputs(label: Table, maps: Sequence[Map]) -> Tensor:
     codes = np.arange(_class_count(label))[:, None]
     cells = Cells.of_codes(label, codes, np.empty((len(codes), 0)))
     return torch.stack([fitted(cells) for fitted in maps if not isinstance(fitted, ChannelMap)])
 
 
-def _log_prior(label: Variable, folds: Sequence[Fold]) -> Tensor:
+def _log_prior(label: Table, folds: Sequence[Fold]) -> Tensor:
     """Half a row is added to each class, since a rare one can be missing from a fold's training rows."""
-    assert isinstance(label, Table)
     counts = [np.bincount(label.codes[fold.train, 0], minlength=_class_count(label)) + 0.5 for fold in folds]
     return torch.from_numpy(np.stack(counts)).log().log_softmax(1).float()

@@ -22,6 +22,7 @@ class Start(NamedTuple):
     correlations: Tensor  # (copies, start_width)
     classes: Tensor  # (copies, C, *y.shape): y's inputs for each class
     log_prior: Tensor  # (copies, C)
+    jitter: Tensor  # (copies, *x.shape), or (copies, 0)
 
 
 class Blueprint(Frozen):
@@ -37,7 +38,7 @@ class Blueprint(Frozen):
         """Without a start, the critic is a shell for `load_state_dict`."""
         start = start or self._blank_start()
         critic = self._critic(start.correlations)
-        return LabelCritic(critic, start.classes, start.log_prior) if self.classes else critic
+        return LabelCritic(critic, start.classes, start.log_prior, start.jitter) if self.classes else critic
 
     def _critic(self, correlations: Tensor) -> Critic:
         width = self.critic.features
@@ -56,7 +57,8 @@ class Blueprint(Frozen):
     def _blank_start(self) -> Start:
         by_class = (self.copies, self.classes)
         classes = torch.zeros(*by_class, *self.y.shape, dtype=torch.float32 if self.y.shape else torch.long)
-        return Start(torch.zeros(self.copies, self.start_width), classes, torch.zeros(by_class))
+        correlations = torch.zeros(self.copies, self.start_width)
+        return Start(correlations, classes, torch.zeros(by_class), torch.empty(self.copies, 0))
 
 
 def tensors_of_copy(module: nn.Module, copy: int) -> Iterator[Tensor]:

@@ -74,17 +74,14 @@ def build_encoder(inputs: Inputs, settings: EncoderSettings, out_features: int, 
     return PerCopy(_Unpadded(SequenceEncoder(*options)) for _ in range(copies))
 
 
-FIRST, HIDDEN, LAST = 1.7, 1.7, 0.3
-
-
 def _dense(in_features: int, hidden: tuple[int, ...], out_features: int, copies: int) -> MLP:
     """Starts non-linear inside, where curvature is what there is to learn, and quiet at its output."""
     network = MLP(in_features, hidden, out_features, copies)
     *inner, last = (layer for layer in network if isinstance(layer, Linear))
     with torch.no_grad():
-        for depth, layer in enumerate(inner):
-            layer.weight.mul_(HIDDEN if depth else FIRST)
-        last.weight.mul_(LAST)
+        for layer in inner:
+            layer.weight.mul_(1.7)
+        last.weight.mul_(0.3)
         assert last.bias is not None
         last.bias.zero_()
     return network

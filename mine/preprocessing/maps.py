@@ -36,28 +36,18 @@ class RankMap:
 
 @dataclass(frozen=True)
 class GuidedMap:
-    """The inputs of the residual critic: the start's coordinates, then the hints, then the columns.
-
-    The first two are padded with zeros to `widths`, which all folds share.
-    """
+    """The inputs of the residual critic: the start's coordinates, then the columns."""
 
     columns: ColumnMap
     start: Projection
-    hints: Projection
     gates: Tensor  # (continuous columns,): small for those that seem not to matter
-    widths: tuple[int, int]
+    width: int  # to which the start is padded with zeros, since all folds must have one shape
 
     def __call__(self, cells: Cells) -> Tensor:
         columns = self.columns(cells)
-        guides = [
-            _padded(projection(columns) if projection.matrix.numel() else columns.normal[:, :0], width)
-            for projection, width in zip((self.start, self.hints), self.widths, strict=True)
-        ]
-        return torch.cat([*guides, columns.continuous * self.gates, *columns.indicators], 1)
-
-
-def _padded(values: Tensor, width: int) -> Tensor:
-    return torch.nn.functional.pad(values, (0, width - values.shape[1]))
+        start = self.start(columns)
+        padding = start.new_zeros(len(start), self.width - start.shape[1])
+        return torch.cat([start, padding, columns.continuous * self.gates, *columns.indicators], 1)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from mine.data.drafts import store_of
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
 from mine.preprocessing.canonical import Components
-from mine.preprocessing.columns import Cells, ColumnMap
+from mine.preprocessing.columns import MAX_INDICATORS, Cells, ColumnMap
 from mine.preprocessing.maps import ChannelMap, GuidedMap, Map, RankMap, RawMap
 from mine.preprocessing.screening import Evidence, screen
 from mine.preprocessing.start import Side, choose_start
@@ -21,6 +21,9 @@ from mine.preprocessing.start import Side, choose_start
 MAX_ROWS = 30_000
 MAX_VALUES = 2**24
 MAX_VALIDATION_ROWS = 2048
+JITTER = 3.0  # times √(columns / rows), in standard deviations of a column
+MAX_JITTER = 0.7
+START_JITTER = 2.5  # times that, in standard deviations of a start coordinate within its class
 INPUT_ENERGY = 12.0  # the gates' squares sum to this at most. More would let the network memorise rows sooner
 
 
@@ -31,6 +34,15 @@ class Guide(NamedTuple):
     y: GuidedMap
     correlations: Tensor  # (components,) of the start
     ranked: Components
+    crowding: float  # columns of x that matter, for each training row
+
+    def jitter(self) -> Tensor:
+        """(features of x,): noise for training against a label. It fades as rows come to outnumber columns."""
+        size = min(MAX_JITTER, JITTER * math.sqrt(self.crowding))
+        spread = torch.zeros(self.x.width)
+        spread[: len(self.correlations)] = START_JITTER * (1 - self.correlations**2).sqrt()
+        indicators = torch.zeros(sum(min(count, MAX_INDICATORS) for count in self.x.columns.classes))
+        return size * torch.cat([spread, self.x.gates, indicators])
 
 
 def sample(variable: Variable, rows: np.ndarray) -> np.ndarray:
@@ -55,28 +67,26 @@ def guides(x: Table, y: Table, folds: Sequence[Fold], unmix: bool, check_stop: C
     for fold in folds:
         check_stop()
         found.append(_guide(x, y, sample(y, sample(x, fold.train)), fold.validation[:MAX_VALIDATION_ROWS], unmix))
-    start, hints = np.max([guide.x.widths for guide in found], axis=0).tolist()
-    return [
-        guide._replace(x=replace(guide.x, widths=(start, hints)), y=replace(guide.y, widths=(start, hints)))
-        for guide in found
-    ]
+    width = max(guide.x.width for guide in found)
+    return [guide._replace(x=replace(guide.x, width=width), y=replace(guide.y, width=width)) for guide in found]
 
 
 def _guide(x: Table, y: Table, train: np.ndarray, validation: np.ndarray, unmix: bool) -> Guide:
     x_map, x_train = ColumnMap.fit(Cells.of(x, train), _classes(x))
     y_map, y_train = ColumnMap.fit(Cells.of(y, train), _classes(y))
     x_evidence, y_evidence = screen(x_train, y_train)
-    chosen, ranked, hints = choose_start(
+    chosen, ranked = choose_start(
         Side(x_train, x_map(Cells.of(x, validation)), x_evidence),
         Side(y_train, y_map(Cells.of(y, validation)), y_evidence),
         unmix,
     )
-    widths = (len(chosen.correlations), len(hints.correlations))
+    width = len(chosen.correlations)
     return Guide(
-        GuidedMap(x_map, chosen.x, hints.x, _gates(x_evidence, x_train.radius.shape[1]), widths),
-        GuidedMap(y_map, chosen.y, hints.y, _gates(y_evidence, y_train.radius.shape[1]), widths),
+        GuidedMap(x_map, chosen.x, _gates(x_evidence, x_train.radius.shape[1]), width),
+        GuidedMap(y_map, chosen.y, _gates(y_evidence, y_train.radius.shape[1]), width),
         chosen.correlations,
         ranked,
+        float(x_evidence.relevance.sum()) / len(train),
     )
 
 

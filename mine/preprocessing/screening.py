@@ -15,7 +15,7 @@ from mine.preprocessing.columns import Columns, harmonics
 MAX_HARMONICS = 16
 MAX_CORRELATIONS = 250_000
 MAX_PAIRED_COLUMNS = 129
-MAX_PAIRS = 16
+MAX_PAIRS = 8
 MAX_TARGETS = 8
 
 
@@ -40,7 +40,7 @@ class _Expansion(NamedTuple):
 def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
     rows, x_count, y_count = len(x.normal), x.continuous.shape[1], y.continuous.shape[1]
     affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / max(x_count, y_count, 1))
-    count = max(1, int(min(MAX_HARMONICS, rows ** (1 / 3), affordable)))
+    count = max(1, int(min(MAX_HARMONICS, math.sqrt(rows), affordable)))
     a, b = _expand(x, count), _expand(y, count)
     scores = _z_scores(a, b, count)
     margins = scores - _chance_level(3 * scores.numel())

@@ -12,14 +12,25 @@ from mine.nn.residual import gaussian_factors
 from mine.preprocessing.canonical import Axes, Components, fit_components
 from mine.preprocessing.columns import Columns
 from mine.preprocessing.screening import Evidence
+from mine.preprocessing.terms import Expanded, select_terms
 from mine.preprocessing.unmixing import is_worth_unmixing
-from mine.preprocessing.views import Expanded, Ranked, Standardised, Unmixed, View
+from mine.preprocessing.views import Ranked, Standardised, Unmixed, View
 
+# The plainest come first, and win ties.
+PAIRINGS = (
+    (Ranked, Ranked),
+    (Standardised, Standardised),
+    (Unmixed, Ranked),
+    (Ranked, Unmixed),
+    (Unmixed, Unmixed),
+    (Expanded, Standardised),
+    (Standardised, Expanded),
+    (Expanded, Expanded),
+)
 LIGHT_RIDGE = 1e-7
 RIDGES = (LIGHT_RIDGE, 1e-2, 0.3)
 COUNTS = (1, 2, 4, 8, 16, 32, 64)
 RIVAL_ROWS = 512
-MAX_HINTS = 8
 FLOOR = -8.0  # nats. No one row can cost a candidate more
 
 
@@ -32,7 +43,6 @@ class Side(NamedTuple):
 class Start(NamedTuple):
     chosen: Components
     ranked: Components  # the Gaussian copula's answer, which is reported beside the estimate
-    hints: Components  # non-linear functions of each side that agree, as inputs for the network
 
 
 class _Candidate(NamedTuple):
@@ -41,32 +51,26 @@ class _Candidate(NamedTuple):
 
 
 def choose_start(x: Side, y: Side, unmix: bool) -> Start:
-    x_axes, y_axes = _axes(x, unmix), _axes(y, unmix)
-    # The plainest come first. A view that a side lacks falls back to its ranks.
-    wanted = [(Ranked, Ranked), (Standardised, Standardised), (Unmixed, Ranked), (Ranked, Unmixed), (Unmixed, Unmixed)]
-    wanted += [(Expanded, Standardised), (Standardised, Expanded), (Expanded, Expanded)]
-    pairings = [(a if a in x_axes else Ranked, b if b in y_axes else Ranked) for a, b in wanted]
-    fits = {(a, b): _fit(x_axes[a], y_axes[b]) for a, b in dict.fromkeys(pairings)}
-
-    ranked, *others = (_best_of(components) for components in fits.values())
+    x_terms, y_terms = select_terms(x.train, y.train, x.evidence, y.evidence) or (None, None)
+    x_axes, y_axes = _axes(x, x_terms, unmix), _axes(y, y_terms, unmix)
+    # A view that a side lacks falls back to its ranks.
+    pairings = dict.fromkeys((a if a in x_axes else Ranked, b if b in y_axes else Ranked) for a, b in PAIRINGS)
+    ranked, *others = (_best_of(_fit(x_axes[a], y_axes[b])) for a, b in pairings)
     best = ranked
     for candidate in others:
         if candidate.score > best.score + _margin(candidate.components):
             best = candidate
-    richest = fits[pairings[-1]][-1]
-    agreeing = (richest.u * richest.v).mean(0) > 3 / len(richest.u) ** 0.5
-    hints = richest.select(agreeing.nonzero()[: MAX_HINTS * (pairings[-1] != pairings[0]), 0])
-    return Start(_tempered(best), _tempered(ranked), hints)
+    return Start(_tempered(best), _tempered(ranked))
 
 
-def _axes(side: Side, unmix: bool) -> dict[type, Axes]:
+def _axes(side: Side, terms: Expanded | None, unmix: bool) -> dict[type, Axes]:
     views: list[View] = [Ranked()]
     if side.train.raw.shape[1]:
         views.append(standardised := Standardised.fit(side.train))
         if unmix and is_worth_unmixing(side.train.normal):
             views.append(Unmixed.fit(side.train, standardised))
-        if side.evidence.relevance.any():
-            views.append(Expanded.fit(side.train, side.evidence))
+        if terms:
+            views.append(terms)
     return {type(view): Axes.fit(view, side.train, side.validation) for view in views}
 
 

@@ -6,15 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mine.preprocessing.columns import Columns, harmonics
+from mine.preprocessing.columns import Columns
 from mine.preprocessing.quantiles import QuantileMap
-from mine.preprocessing.screening import Evidence
+from mine.preprocessing.terms import Expanded
 from mine.preprocessing.unmixing import fit_unmixing
-
-MAX_EXPANDED_COLUMNS = 12
-MAX_HARMONICS = 48
-MAX_WAVES = 160
-ROWS_PER_WAVE = 40
 
 
 @dataclass(frozen=True)
@@ -62,30 +57,6 @@ class Unmixed:
 
     def __call__(self, columns: Columns) -> Tensor:
         return _with_categories(self.normal(self.standardised.numbers(columns) @ self.unmixing), columns)
-
-
-@dataclass(frozen=True)
-class Expanded:
-    """The columns that matter, harmonics of the strongest, and the products that matter: an additive model."""
-
-    kept: Tensor
-    expanded: Tensor
-    count: int
-    pairs: Tensor
-
-    @classmethod
-    def fit(cls, columns: Columns, evidence: Evidence) -> Self:
-        kept = evidence.relevance.nonzero()[:, 0]
-        expanded = kept[evidence.margins[kept].argsort(descending=True)[:MAX_EXPANDED_COLUMNS]]
-        budget = min(MAX_WAVES, len(columns.normal) // ROWS_PER_WAVE)
-        return cls(kept, expanded, min(MAX_HARMONICS, max(2, budget // max(len(expanded), 1))), evidence.pairs)
-
-    def __call__(self, columns: Columns) -> Tensor:
-        continuous = columns.continuous
-        # Higher harmonics are made smaller, so that a ridge penalty prefers smooth functions.
-        waves = harmonics(continuous[:, self.expanded], self.count) / torch.arange(1, self.count + 1).sqrt()
-        products = continuous[:, self.pairs[:, 0]] * continuous[:, self.pairs[:, 1]]
-        return torch.cat([continuous[:, self.kept], waves.flatten(1), products, *columns.indicators], 1)
 
 
 View = Ranked | Standardised | Unmixed | Expanded

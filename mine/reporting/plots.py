@@ -1,5 +1,6 @@
 """The figure of one estimate."""
 
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,17 @@ from mine.reporting.summary import headline
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
 
 
-class _Figure(Figure):
+class NotebookFigure(Figure):
     """Stays out of pyplot's global state, yet shows in a notebook."""
 
     def _repr_png_(self) -> bytes:
-        from io import BytesIO
-
         self.savefig(picture := BytesIO(), format="png")
         return picture.getvalue()
 
 
 def draw(record: dict[str, Any]) -> Figure:
     """`record` is the contents of `result.json`."""
-    figure = _Figure(figsize=(13, 4.2), dpi=110, layout="constrained")
+    figure = NotebookFigure(figsize=(13, 4.2), dpi=110, layout="constrained")
     codes = ", ".join(warning["code"] for warning in record["warnings"])
     figure.suptitle(f"{headline(record)},  p = {record['p_value']:.2g}" + (f"\nWarnings: {codes}" if codes else ""))
     for axes, panel in zip(figure.subplots(1, 3), (_learning, _folds, _scores), strict=True):

@@ -40,10 +40,10 @@ class CriticModule(LightningModule):
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         for group, rate in zip(self.optimizer.param_groups, self._learning_rates, strict=True):
             group["lr"] = rate * min(1.0, (self.steps_done + 1) / WARMUP_STEPS)
-        # A user's encoder may draw random numbers, and must draw the same ones after a resume.
-        seed_torch([*self._stream, self.steps_done], self.device)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        # A user's encoder may draw random numbers, and must draw the same ones after a resume.
+        seed_torch([*self._stream, self.steps_done], self.device)
         objective = self.bound(self.critic(*batch, self._negatives))
         return {"loss": -objective.surrogate.sum(), "bound": objective.value}
 

@@ -30,7 +30,8 @@ class Stopping:
         if step and verdict.bound > self.milestone + PROGRESS + verdict.doubt:
             self.milestone, self.milestone_step = verdict.bound, step
         self.is_done = step - self.milestone_step >= self.patience + GRACE * self.milestone_step
-        if not verdict.bound > self.best + verdict.doubt + (0.0 if self.best_step else self.luck):
+        margin = verdict.doubt if self.best_step else self.luck + math.sqrt(verdict.doubt)
+        if not verdict.bound > self.best + margin:
             return False
         self.best, self.best_step = verdict.bound, step
         return True
