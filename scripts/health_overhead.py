@@ -58,7 +58,7 @@ def main() -> int:
 
     def run(overrides: list[str]) -> tuple[float, mine.Result]:
         start = time.process_time()
-        result = mine.estimate(x, y, overrides=["progress=false", *options.overrides, *overrides])
+        result = mine.estimate(x, y, overrides=[*options.overrides, *overrides])
         return time.process_time() - start, result
 
     run(["training.max_steps=50"])  # imports and first calls are no cost of the checks

@@ -33,7 +33,7 @@ def data_for(config, rows):
 
 
 def assert_no_alarm(x, y, overrides):
-    health = mine.estimate(x, y, overrides=["progress=false", *overrides]).health
+    health = mine.estimate(x, y, overrides=overrides).health
     assert (health["warnings"], health["notes"]) == ([], [])
     assert health["steps"] - health["skipped_steps"] >= 30
 
@@ -73,4 +73,4 @@ def test_extreme_data(name, precision):
 def test_a_nan_in_the_pipeline_is_traced(monkeypatch):
     monkeypatch.setattr(Linear, "forward", lambda self, x, forward=Linear.forward: forward(self, x - (-x.abs()).sqrt()))
     with pytest.raises(mine.GradientHealthError, match=r"non_finite.*`sqrt` in `critic\."):
-        mine.estimate(*data_for("bound=mine", 200), overrides=["progress=false", *SHORT])
+        mine.estimate(*data_for("bound=mine", 200), overrides=SHORT)
