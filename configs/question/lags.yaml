@@ -1,5 +1,7 @@
 # @package _global_
 # x at time t against y at time t + lag, for each lag from first to last.
+defaults:
+  - override /preset: fast  # unless the command line names one
 
 question:
   kind: lags

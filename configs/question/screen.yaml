@@ -1,5 +1,7 @@
 # @package _global_
 # Each column or array of x against y, ranked.
+defaults:
+  - override /preset: fast  # unless the command line names one
 
 question:
   kind: screen
