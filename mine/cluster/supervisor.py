@@ -75,7 +75,7 @@ def _wait(children: dict[int, subprocess.Popen[bytes]]) -> int:
         time.sleep(0.1)
     for rank, code in zip(children, codes, strict=True):
         if code is not None and code < 0:
-            print(f"Rank {rank} was killed by {signal.Signals(-code).name}, so the job ended.", file=sys.stderr)
+            print(f"\nRank {rank} was killed by {signal.Signals(-code).name}, so the job ended.", file=sys.stderr)
             return 1
     # 1 is also what a rank says when it only lost another, so a more telling code wins.
     return max(code for code in codes if code is not None)

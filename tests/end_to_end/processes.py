@@ -18,7 +18,8 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 TRAIN = str(CHECKOUT / "train.py")
-SMALL = ["preset=fast", "data.rows=600", "training.max_steps=60", "training.patience=60", "accelerator=cpu"]
+STEPS = ["preset=fast", "training.max_steps=60", "training.patience=60", "accelerator=cpu"]
+SMALL = [*STEPS, "data.rows=600"]
 DAWDLING = [*SMALL, "encoder.x._target_=tests.end_to_end.encoders.Dawdling", "checkpoint_seconds=0"]
 TIMEOUT = 300  # only a failing test waits this long
 

@@ -13,21 +13,21 @@ from tests.end_to_end.processes import CHECKOUT, TIMEOUT
 class Sandbox:
     def __init__(self, pid, cwd, env):
         self.cwd, self.env = cwd, env
+        self.started = []
         self._enter = ["nsenter", f"--net=/proc/{pid}/ns/net"]
 
     def start(self, *command):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        return subprocess.Popen([*self._enter, *map(str, command)], cwd=self.cwd, env=self.env, text=True, **pipes)
+        command = [*self._enter, *map(str, command)]
+        self.started.append(subprocess.Popen(command, cwd=self.cwd, env=self.env, text=True, **pipes))
+        return self.started[-1]
 
     def run(self, *command, code=0):
         return finish(self.start(*command), code)
 
 
 def finish(process, code=0):
-    try:
-        output, _ = process.communicate(timeout=TIMEOUT)
-    finally:
-        process.kill()
+    output, _ = process.communicate(timeout=TIMEOUT)
     assert code is None or process.returncode == code, f"exit code {process.returncode}\n{output}"
     return output
 
@@ -44,4 +44,9 @@ def sandbox(cwd, env=None, daemons=()):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([*unshare, "bash", "-c", "\n".join(script)], env=env, text=True, **pipes) as holder:
         assert holder.stdout.readline() == "ready\n"
-        yield Sandbox(holder.pid, cwd, env)
+        box = Sandbox(holder.pid, cwd, env)
+        try:
+            yield box
+        finally:
+            for process in box.started:
+                process.kill()

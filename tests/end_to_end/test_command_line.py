@@ -6,9 +6,7 @@ import pytest
 import yaml
 
 import mine
-from tests.end_to_end.processes import SMALL, Train, mlflow_client, mlflow_runs, result
-
-STEPS = [override for override in SMALL if not override.startswith("data.")]
+from tests.end_to_end.processes import SMALL, STEPS, Train, mlflow_client, mlflow_runs, result
 
 
 def test_a_users_file_gives_the_same_number_as_estimate_and_a_complete_run(tmp_path):

@@ -80,7 +80,8 @@ def sbatch(slurm, *arguments, tasks):
 def warn(slurm, job, folder):
     """Send the signal that precedes the time limit, in the middle of training."""
     wait_until((folder / "checkpoints").exists)
-    slurm.run("scancel", "--signal=USR2", job)
+    # By its own number: scancel refuses the name `1_0` while the rest of the array waits.
+    slurm.run("scancel", "--signal=USR2", slurm.run("squeue", "--noheader", "--format=%A", f"--jobs={job}").strip())
     wait_until(lambda: "KILLED" in statuses(folder))
     (slurm.cwd / "dawdle").unlink()
 
@@ -136,9 +137,8 @@ def test_a_cancelled_job_saves_and_stays_cancelled_and_bad_input_fails(slurm):
 
 def test_the_launcher_submits_an_array_whose_jobs_requeue(slurm, two_ranks):
     launcher = ["--multirun", "hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]
-    sweep = slurm.start(
-        sys.executable, "train.py", *DAWDLING, *launcher, "devices=2", "seed=0,oops,1", "output_dir=out"
-    )
+    jobs = ["devices=2", "seed=0,oops,1", "output_dir=out"]
+    sweep = slurm.start(sys.executable, "train.py", *DAWDLING, *launcher, *jobs)
     warn(slurm, "1_0", slurm.cwd / "out" / "0")
 
     assert re.search("seed=oops +bad input", finish(sweep, code=2))

@@ -1,7 +1,11 @@
 import os
 import signal
 
-from tests.end_to_end.processes import DAWDLING, Train, has_ended, numbers, result, statuses, wait_until
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.end_to_end.processes import DAWDLING, STEPS, Train, has_ended, numbers, result, statuses, wait_until
 
 JOB = [*DAWDLING, "devices=2", "output_dir=out"]
 
@@ -57,3 +61,14 @@ def test_bad_input_on_two_ranks_is_told_once(tmp_path):
     (message,) = (line for line in output.splitlines() if line.startswith("Error: "))
     assert "rows" in message
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_two_ranks_stay_in_step_through_a_batch_with_a_failed_question(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    table = pd.DataFrame({"useful": x, "empty": np.nan, "noise": noise[::-1], "y": x + noise})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    screen = ["question=screen", "data=file", "data.path=t.csv", "data.y=y", "devices=2", "output_dir=out"]
+    output = Train(tmp_path, *STEPS, *screen).ends_with(0)
+    assert "empty: failed" in output
+    assert [result(path.parent)["world_size"] for path in tmp_path.glob("out/*/result.json")] == [2, 2]

@@ -9,6 +9,7 @@ import pytest
 
 from tests.end_to_end.processes import (
     SMALL,
+    STEPS,
     Train,
     Tripwire,
     mlflow_runs,
@@ -19,7 +20,8 @@ from tests.end_to_end.processes import (
     wait_until,
 )
 
-JOB = [*SMALL, "checkpoint_seconds=0", "output_dir=out"]  # a checkpoint at each step, so the nth one is step n
+SAVING = ["checkpoint_seconds=0", "output_dir=out"]  # a checkpoint at each step, so the nth one is step n
+JOB = [*SMALL, *SAVING]
 
 
 def at_step(step, number):
@@ -92,7 +94,7 @@ def test_both_fits_of_a_conditional_estimate_resume_exactly_in_fp16(tmp_path):
     z, *noise = np.random.default_rng(0).normal(size=(3, 400))
     np.savez(tmp_path / "data.npz", x=z + noise[0], y=z + noise[0] + noise[1], z=z)
     file = ["data=file", "data.path=data.npz", "data.x=x", "data.y=y", "data.given=z", "precision=fp16"]
-    job = [*file, *(override for override in JOB if not override.startswith("data.")), "training.max_steps=20"]
+    job = [*file, *STEPS, *SAVING, "training.max_steps=20"]
     Train(tmp_path, *job, "output_dir=straight").ends_with(0)
 
     Train(tmp_path, *job, tripwire=at_step(9, signal.SIGTERM)).ends_with(75)
@@ -124,7 +126,7 @@ def test_a_full_disk_loses_nothing(tmp_path, uninterrupted):
 def test_a_changed_config_changed_data_and_a_damaged_checkpoint_are_each_named(tmp_path):
     x, noise = np.random.default_rng(0).normal(size=(2, 300))
     file = ["data=file", "data.path=data.npz", "data.x=x", "data.y=y"]
-    job = [*file, *(override for override in JOB if not override.startswith("data."))]
+    job = [*file, *STEPS, *SAVING]
     np.savez(tmp_path / "data.npz", x=x, y=x + noise)
     Train(tmp_path, *job, tripwire=at_step(2, signal.SIGTERM)).ends_with(75)
     (checkpoint,) = tmp_path.glob("out/checkpoints/*")
