@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mine.data.cells import Categories, is_numeric, read_column
 from mine.data.dependence import dependence_notices, measure_gap
 from mine.data.drafts import Reading, draft, find_gaps, take
 from mine.data.limits import MIN_ROWS
@@ -82,16 +81,17 @@ def check_lengths(columns: dict[str, list[Column]]) -> int:
 def sorted_by_time(inputs: Inputs, options: DataOptions) -> Inputs:
     if inputs.time is None:
         return inputs
-    (column,) = inputs.time.columns()
-    if len(column.shape) > 1:
-        column = replace(column, values=column.values[:].reshape(-1))
-    check_lengths({"x": replace(inputs.x, names=inputs.x.names[:1]).columns(), "time": [column]})
-    times = column.values if is_numeric(column.values) else read_column(column, options.missing_values, True)
-    assert not isinstance(times, Categories)
-    if np.isnan(times).any():
-        raise InputError(f"The time is missing in {column} at {column.place(int(np.isnan(times).argmax()))}. Fill it.")
-    check_lengths({"x": [column], "y": inputs.y.columns()})
-    return replace(inputs, time=None).take(np.argsort(times, kind="stable"))
+    # One column of each is enough to check the lengths, which must agree before rows are picked.
+    columns = {role: replace(chosen, names=chosen.names[:1]).columns() for role, chosen in inputs.selections.items()}
+    check_lengths(columns)
+    (column,) = columns["time"]
+    names = scalar_names(column)
+    times = draft_table([column], (), names, options.missing_values).numeric
+    if times.shape[1] != 1:
+        raise InputError(f"data.time must be one value a row, but {column} has shape {column.shape}.")
+    if (gaps := np.isnan(times[:][:, 0])).any():
+        raise InputError(f"The time is missing in {column} at {column.place(int(gaps.argmax()))}. Fill it in.")
+    return replace(inputs, time=None).take(np.argsort(times[:][:, 0], kind="stable"))
 
 
 def _reading(selection: Selection, options: DataOptions, progress: bool) -> Reading:

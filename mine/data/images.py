@@ -35,7 +35,7 @@ def looks_like_image(name: str) -> bool:
 def holds_image_paths(column: Column) -> bool:
     if len(column.shape) > 1 or is_numeric(column.values):
         return False
-    head = column.values[:100].tolist()
+    head = column.values[:20].tolist()
     names = [str(cell).strip() for cell in head if isinstance(cell, str | Path) and str(cell).strip()]
     return sum(map(looks_like_image, names)) > len(names) / 2
 

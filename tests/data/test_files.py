@@ -131,6 +131,16 @@ def test_parquet_equals_the_frame(tmp_path):
     assert fingerprint(load(tmp_path / "a.parquet", y="y")) == fingerprint(expected)
 
 
+def test_a_time_column_of_a_matrix_sorts_the_rows_and_must_be_whole(tmp_path):
+    table = noise(40, 3)
+    np.save(tmp_path / "a.npy", table)
+    np.testing.assert_array_equal(load(tmp_path / "a.npy", y=1, time=0).x.numeric, table[table[:, 0].argsort(), 2:])
+    table[7, 0] = np.nan
+    np.save(tmp_path / "a.npy", table)
+    with pytest.raises(InputError, match=r"time is missing.*row 7"):
+        load(tmp_path / "a.npy", y=1, time=0)
+
+
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     save_hdf5(tmp_path / "a.h5")
     monkeypatch.setitem(sys.modules, "h5py", None)

@@ -133,6 +133,11 @@ def test_names_ignore_case_and_spacing_and_take_patterns(read):
     assert read(CLEAN, x="*", y="c*").x.input_names == ("temp (C)", "débit", "label")
 
 
+def test_a_value_mistaken_for_a_name_does_not_make_its_row_the_header(read):
+    with pytest.raises(InputError, match=r"no column or array 'some'.*'label'"):
+        read(CLEAN, y="some")
+
+
 def test_names_that_are_numbers_or_look_like_patterns(read):
     text = pd.DataFrame(noise(ROWS, 3), columns=["1.10", "1.1", "2024"]).to_csv(index=False)
     np.testing.assert_array_equal(read(text, x="1.10", y=2024).x.numeric[:, 0], noise(ROWS, 3)[:, 0])

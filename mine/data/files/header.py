@@ -51,7 +51,12 @@ def row_with_names(head: list[Row], wanted: Sequence[str]) -> Row | None:
     if not names:
         return None
     counts = [(len(names & set(map(plain, row.cells))), row.filled, -row.line) for row in head[:50]]
-    return head[counts.index(max(counts))] if max(counts)[0] else None
+    best = head[counts.index(max(counts))]
+    # A name that recurs down its column is a value, which the user has mistaken for a name.
+    below = [row.cells for row in head if row.line > best.line and row.cells != best.cells]
+    hits = [(column, cell) for column, cell in enumerate(best.cells) if plain(cell) in names]
+    recurs = all(any(cells[column : column + 1] == [cell] for cells in below) for column, cell in hits)
+    return None if recurs else best
 
 
 def _without_titles(head: list[Row]) -> list[Row]:
