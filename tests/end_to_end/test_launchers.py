@@ -42,8 +42,10 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
-NodeName={host} NodeAddr=127.0.0.1 CPUs=4
+# Room for a whole array: scancel cannot signal one of its jobs while another waits.
+NodeName={host} NodeAddr=127.0.0.1 CPUs=8
 PartitionName=test Nodes=ALL Default=YES State=UP
 """
 
@@ -80,8 +82,7 @@ def sbatch(slurm, *arguments, tasks):
 def warn(slurm, job, folder):
     """Send the signal that precedes the time limit, in the middle of training."""
     wait_until((folder / "checkpoints").exists)
-    # By its own number: scancel refuses the name `1_0` while the rest of the array waits.
-    slurm.run("scancel", "--signal=USR2", slurm.run("squeue", "--noheader", "--format=%A", f"--jobs={job}").strip())
+    slurm.run("scancel", "--signal=USR2", job)
     wait_until(lambda: "KILLED" in statuses(folder))
     (slurm.cwd / "dawdle").unlink()
 
