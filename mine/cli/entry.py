@@ -50,7 +50,7 @@ def _dispatch(args: Namespace, parser: ArgumentParser, invocation: Invocation) -
     if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
         os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us
         args.multirun, args.config_path = False, config_dir
-        _run_hydra(args, parser, run_task, config_dir, config_name)
+        _run_hydra(args, parser, lambda _: None, config_dir, config_name)
         return 0
     hydra = _create_hydra(config_dir, args.config_dir)
     if args.multirun or hydra.get_mode(config_name, args.overrides) == RunMode.MULTIRUN:

@@ -65,6 +65,7 @@ def _start(settings: Settings, orders: Orders) -> int:
         device_type(settings)  # refuses more GPUs than there are, before any data is read or any rank starts
     if settings.devices * settings.num_nodes == 1:
         return work(settings, orders)
-    attempt = f"{HydraConfig.get().job.get('num', 0)}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    job = HydraConfig.get().job.num if orders.sweep else 0
+    attempt = f"{job}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
     config = settings.model_dump(mode="json")
     return supervise("mine.cli.rank", ranks, {"config": config, "orders": asdict(orders), "attempt": attempt})

@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 
-from submitit.slurm.slurm import SlurmJobEnvironment
+from submitit.slurm.slurm import SlurmJobEnvironment, _parse_node_list
 
 _MOST_RESTARTS = 50  # a time limit shorter than the warning's lead would otherwise requeue for ever
 
@@ -23,12 +23,10 @@ def is_task() -> bool:
 
 def meeting_point() -> dict[str, str]:
     """Where the tasks of this step find rank 0, unless MASTER_ADDR and MASTER_PORT already say."""
-    job = SlurmJobEnvironment()
-    job._env = job._env | {"nodes": "SLURM_STEP_NODELIST"}  # a step may use fewer nodes than its job
+    nodes = _parse_node_list(os.environ.get("SLURM_STEP_NODELIST", "localhost"))  # maybe fewer than the job's
     step = int(os.environ.get("SLURM_JOB_ID", 0)) * 101 + int(os.environ.get("SLURM_STEP_ID", 0))
-    one_node = int(os.environ.get("SLURM_NNODES", 1)) == 1
     return {
-        "MASTER_ADDR": os.environ.get("MASTER_ADDR") or ("127.0.0.1" if one_node else job.hostnames[0]),
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR") or ("127.0.0.1" if len(nodes) == 1 else nodes[0]),
         "MASTER_PORT": os.environ.get("MASTER_PORT") or str(15_000 + step % 15_000),  # below the ephemeral ports
     }
 

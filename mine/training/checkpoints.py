@@ -82,7 +82,7 @@ class _LeaveSigterm(Callback):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if callable(signal.getsignal(signal.SIGTERM)):  # Lightning still calls the handler that it finds
-            trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign, assignment]
+            trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
 
 
 class _Saver(_LeaveSigterm):

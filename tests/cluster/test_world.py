@@ -51,7 +51,7 @@ def test_a_world_that_differs_from_the_config_is_refused(environment, variables,
 
 
 def test_tasks_meet_on_the_first_node_of_their_step(environment):
-    environment |= SRUN | {"SLURM_NNODES": "2", "SLURM_JOB_NODELIST": "gpu[07-10]", "SLURM_STEP_NODELIST": "gpu[09-10]"}
+    environment |= SRUN | {"SLURM_JOB_NODELIST": "gpu[07-10]", "SLURM_STEP_NODELIST": "gpu[09-10]"}
     first = slurm.meeting_point()
     assert first["MASTER_ADDR"] == "gpu09"
     environment["SLURM_STEP_ID"] = "1"
