@@ -33,8 +33,8 @@ training:
   negatives: null  # for each row; null: all other rows of the batch
   learning_rate: 1e-2
   weight_decay: 0.1
-  max_steps: 1500
-  patience: 120
+  max_steps: 1600
+  patience: 160
   validate_every: 40
   average_weights: true
 

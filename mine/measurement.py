@@ -39,7 +39,7 @@ class Measurement:
         return np.concatenate([getattr(fold, name) for fold in self.folds])[order]
 
 
-class Experiment:
+class Measurer:
     """Trains on construction, which all ranks do together. Rank 0 then calls `measure` alone."""
 
     def __init__(self, pairs: Pairs, folds: Sequence[Fold], settings: Settings, outlets: Outlets) -> None:

@@ -15,7 +15,7 @@ from mine.errors import GradientHealthError, InputError
 from mine.evaluation import notices
 from mine.evaluation.baselines import entropy_ceiling
 from mine.evaluation.inference import Spread, rotation_p_value, units
-from mine.measurement import Experiment, Measurement
+from mine.measurement import Measurement, Measurer
 from mine.model.encoders import describe_encoder
 from mine.result import Result
 from mine.settings import Settings
@@ -40,12 +40,12 @@ def run(
         Outlets(logger and Prefixed(logger, "given_"), checkpoints, "given"),
     ]
     with plain_torch(local_device(settings)), math_mode(settings):
-        experiments = [
-            Experiment(question, folds, settings, own) for question, own in zip(questions, outlets, strict=False)
+        measurers = [
+            Measurer(question, folds, settings, own) for question, own in zip(questions, outlets, strict=False)
         ]
         if global_rank(settings) > 0:
             return None
-        measurements = [experiment.measure() for experiment in experiments]
+        measurements = [measurer.measure() for measurer in measurers]
     return _conclude(pairs, folds, settings, time.perf_counter() - started, *measurements)
 
 

@@ -26,6 +26,7 @@ SPAN = 48.0  # nats below the top of the scores
 KNOT_QUANTILES = (0.0, 0.003, 0.01, 0.03, 0.08, 0.2, 0.4, 0.6, 0.8, 0.95)
 KNOTS_BELOW = (3.0, 0.5, 0.1)  # nats under the lowest true pair, to shape a hard edge
 MIN_EFFECTIVE_NEGATIVES = 1000
+RISK = 0.3  # negatives, in a test fold
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,14 @@ def _choose(training: list[Panel], validating: list[Panel], test_negatives: int)
     if any(panel.scores.sum().isnan() for panel in training + validating):
         return Link(0.0, 1.0, torch.full((2,), torch.nan))  # the pipeline refuses to report it
     positives = torch.cat([panel.scores.diagonal() for panel in training]).cpu().double()
-    top = float(positives.quantile(0.999))
+    top = float(min(positives.max(), positives.quantile(0.999) + SPAN / 4))  # a wild pair must not drag the grid
     grid = torch.linspace(-SPAN, 0, CELLS, dtype=torch.float64)
     seen, held = _count(training, top), _count(validating, top)
     margin = 1 / float(held.true.sum())
 
-    ceiling = _ceiling(grid, seen, test_negatives)
+    # ψ is fitted as if a few negatives scored at its very top, so that no one test pair can ruin a fold.
+    seen.mismatched[-1] += RISK * seen.mismatched.sum() / test_negatives
+    ceiling = _ceiling(grid, seen)
     centre = float(seen.log_partition(grid.clamp(max=ceiling)))
     # A true pair that is rarer than any among the training rows may be as rare as one in their number, no rarer.
     floor = max(-SPAN, min(centre, ceiling) - math.log(len(positives)))
@@ -106,14 +109,14 @@ def _choose(training: list[Panel], validating: list[Panel], test_negatives: int)
     return link if bound > -margin else CONSTANT
 
 
-def _ceiling(grid: Tensor, counts: _Counts, test_negatives: int) -> float:
-    """The cut that gives the best bound even if a test negative lands on it, so that no one pair can ruin a fold."""
+def _ceiling(grid: Tensor, counts: _Counts) -> float:
+    """The cut of the scores that gives the best bound."""
 
     def means(count: Tensor, values: Tensor) -> Tensor:
         share = count / count.sum()
         return (share * values).cumsum(0) + (share.flip(0).cumsum(0).flip(0) - share) * values
 
-    bounds = means(counts.true, grid) - (means(counts.mismatched, grid.exp()) + grid.exp() / test_negatives).log()
+    bounds = means(counts.true, grid) - means(counts.mismatched, grid.exp()).log()
     return float(grid[1 + bounds[1:].argmax()])
 
 

@@ -92,7 +92,8 @@ def _sum_panel(panel: Panel, link: Link, neighbours: _Neighbours | None) -> _Sum
     mass = (ratios.sum(0) + ratios.sum(1)) / 2
     squares = torch.linalg.vector_norm(ratios, dim=1).double().square().sum()
     parts = (rotated[:, 0], rotated[:, count // 2], mass, weight, rotated.sum(0), squares)
-    return _Sums(panel.rows, *(part.cpu().double().numpy() for part in parts))
+    # NumPy's own copies: small blocks kept from torch would pin every freed panel in the heap.
+    return _Sums(panel.rows, *(part.cpu().numpy().astype(np.float64) for part in parts))
 
 
 def _pool(panels: list[_Sums]) -> FoldScores:

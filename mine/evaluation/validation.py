@@ -9,11 +9,11 @@ import torch
 
 from mine.evaluation.panels import Panel, Scorer
 from mine.nn.critics import Critic
+from mine.preprocessing.canonical import FLOOR
 
 MAX_ROWS = 4096
 PANEL_ROWS = 1024
 SPAN = 40.0  # nats below the best true pair. Lower scores are raised to it, which keeps exp clear of denormals
-FLOOR = -8.0  # nats. No one row can cost a critic more
 
 
 class Verdict(NamedTuple):

@@ -17,6 +17,7 @@ from mine.preprocessing.views import View
 
 MAX_DIRECTIONS = 512
 MAX_COMPONENTS = 128
+FLOOR = -8.0  # nats. No one validation row can cost a critic more
 REACH = 6.0  # standard deviations. An outlier beyond it would get a score that outweighs all other rows
 
 
@@ -37,8 +38,8 @@ class Axes(NamedTuple):
     mean: Tensor
     axes: Tensor  # (F, A)
     variances: Tensor  # (A,) float64
-    train: Tensor  # (N, A) float64
-    validation: Tensor
+    train: Tensor  # (N, A) float32, which is enough once each axis has its own scale
+    validation: Tensor  # (rows, A) float64
 
     @classmethod
     def fit(cls, view: View, train: Columns, validation: Columns) -> Self:
@@ -52,7 +53,9 @@ class Axes(NamedTuple):
             variances = singular.square() / len(features)
         used = variances > 1e-10 * variances.sum()
         axes = axes[:, used]
-        return cls(view, mean.float(), axes, variances[used], features @ axes, (view(validation) - mean) @ axes)
+        return cls(
+            view, mean.float(), axes, variances[used], (features @ axes).float(), (view(validation) - mean) @ axes
+        )
 
     def shrinkage(self, ridge: float) -> Tensor:
         """(A,): the share of each axis that a ridge penalty keeps. Their sum is the degrees of freedom."""
@@ -76,15 +79,15 @@ class Components(NamedTuple):
 
 
 def gaussian_terms(u: Tensor, v: Tensor, rho: Tensor) -> Tensor:
-    """(N, K): the terms of T for matched rows."""
+    """(N, K): the terms of T for matched rows, from FLOOR up."""
     u, v, rho = u.double(), v.double(), rho.double()
     unexplained = 1 - rho**2
-    return (rho * u * v - rho**2 * (u**2 + v**2) / 2) / unexplained - unexplained.log() / 2
+    return ((rho * u * v - rho**2 * (u**2 + v**2) / 2) / unexplained - unexplained.log() / 2).clamp(min=FLOOR)
 
 
 def fit_components(x: Axes, y: Axes, ridges: tuple[float, ...]) -> list[Components]:
     """The components under each ridge penalty, which is relative to the mean variance."""
-    covariance = x.train.T @ y.train / len(x.train)
+    covariance = (x.train.T @ y.train).double() / len(x.train)
     return [_solve(x, y, covariance, ridge) for ridge in ridges]
 
 

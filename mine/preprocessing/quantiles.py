@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-MAX_KNOTS = 128
+MAX_KNOTS = 128  # a power of 2
+CACHED_VALUES = 2**16  # mapped at a time, so that the many passes stay in the processor's cache
 
 
 @dataclass(frozen=True)
 class QuantileMap:
-    """Linear between knots, and flat beyond the last ones."""
+    """Linear between knots, and flat beyond the last ones. A point mass gets a jump on either side."""
 
     knots: Tensor  # (D, Q) float64: sorted training values
-    levels: Tensor  # (Q,): the normal score of each knot's rank
-    tied_levels: Tensor  # (D, Q): the score of a value equal to the knot, which is that of its tie's middle rank
+    levels: Tensor  # (3, D, Q): the normal scores of the first, middle and last rank of the values that tie with each
 
     @classmethod
     def fit(cls, values: Tensor) -> Self:
@@ -30,22 +30,34 @@ class QuantileMap:
         evenly = torch.linspace(-reach, reach, min(MAX_KNOTS, 2 * int(rows**0.5) + 2), dtype=torch.float64)
         ranks = (torch.special.ndtr(evenly) * rows).long().clamp(0, rows - 1).unique()
         knots = ordered[:, ranks]
-        middle = (torch.searchsorted(ordered, knots) + torch.searchsorted(ordered, knots, right=True) - 1) / 2
-        return cls(knots, _normal_score(ranks, rows), _normal_score(middle, rows))
+        first, last = torch.searchsorted(ordered, knots), torch.searchsorted(ordered, knots, right=True) - 1
+        return cls(knots, _normal_score(torch.stack([first, (first + last) / 2, last]), rows))
 
     def __call__(self, values: Tensor) -> Tensor:
         """(N, D) -> (N, D) float32."""
+        return torch.cat(
+            [self._apply(rows) for rows in values.split(max(64, CACHED_VALUES // max(1, len(self.knots))))]
+        )
+
+    def _apply(self, values: Tensor) -> Tensor:
         values = values.T.contiguous().double().clamp(self.knots[:, :1], self.knots[:, -1:])
-        below = torch.searchsorted(self.knots, values, right=True) - 1
-        beyond = (values - self.knots.gather(1, below)).div_(_steps(self.knots).gather(1, below)).float()
-        between = self.levels[below].addcmul_(beyond, _steps(self.levels)[below])
-        return torch.where(beyond == 0, self.tied_levels.gather(1, below), between).T
+        below = _last_knot_below(self.knots, values)
+        first, middle, last = self.levels
+        # Rolling wraps round at the last knot, beyond which nothing lies. There and at ties, 0 / 0 is never used.
+        runs, rises = self.knots.roll(-1, 1) - self.knots, first.roll(-1, 1) - last
+        beyond = values.sub_(self.knots.gather(1, below))
+        between = last.gather(1, below).addcmul_((beyond / runs.gather(1, below)).float(), rises.gather(1, below))
+        return torch.where(beyond == 0, middle.gather(1, below), between).T
+
+
+def _last_knot_below(knots: Tensor, values: Tensor) -> Tensor:
+    """A binary search without branches, which takes half the time of `searchsorted`. An equal knot counts as below."""
+    padded = torch.nn.functional.pad(knots, (0, MAX_KNOTS - knots.shape[1]), value=torch.inf)
+    index, stride = torch.zeros(values.shape, dtype=torch.long), MAX_KNOTS
+    while stride := stride // 2:
+        index.add_(padded[:, stride:].gather(1, index) <= values, alpha=stride)
+    return index
 
 
 def _normal_score(rank: Tensor, rows: int) -> Tensor:
     return torch.special.ndtri((rank.double() + 0.5) / rows).float()
-
-
-def _steps(points: Tensor) -> Tensor:
-    """The distance to the next point. Nothing lies beyond the last, so any positive length serves there."""
-    return torch.cat([points.diff(), torch.ones_like(points[..., :1])], -1)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mine.preprocessing.columns import Columns, harmonics
 
-MAX_HARMONICS = 16
+RESOLUTIONS = (2, 6, 16, 48)  # in harmonics. The finest is for one or two columns, where it costs little
 MAX_CORRELATIONS = 250_000
 MAX_PAIRED_COLUMNS = 129
 MAX_PAIRS = 8
@@ -39,11 +39,12 @@ class _Expansion(NamedTuple):
 
 def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
     rows, x_count, y_count = len(x.normal), x.continuous.shape[1], y.continuous.shape[1]
-    affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / max(x_count, y_count, 1))
-    count = max(1, int(min(MAX_HARMONICS, math.sqrt(rows), affordable)))
+    widest = max(x_count, y_count, 1)
+    affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / widest)
+    count = max(1, int(min(RESOLUTIONS[-1 if widest <= 3 else -2], math.sqrt(rows), affordable)))
     a, b = _expand(x, count), _expand(y, count)
     scores = _z_scores(a, b, count)
-    margins = scores - _chance_level(3 * scores.numel())
+    margins = scores - _chance_level(len(RESOLUTIONS) * scores.numel())
     x_margins, y_margins = margins.amax(1), margins.amax(0)
     return (
         Evidence(x_margins[:x_count], _pairs(x.continuous, _targets(b, y_margins))),
@@ -71,11 +72,11 @@ def _expand(columns: Columns, count: int) -> _Expansion:
 
 
 def _z_scores(a: _Expansion, b: _Expansion, count: int) -> Tensor:
-    """(columns of a, columns of b): the best over a coarse, a medium and a fine resolution."""
+    """(columns of a, columns of b): the best over the resolutions."""
     squares = (a.features.T @ b.features).square() / len(a.features)
     freedom = torch.outer(a.features.square().mean(0), b.features.square().mean(0))
     scores = []
-    for resolution in {min(order, count) for order in (2, 6, MAX_HARMONICS)}:
+    for resolution in {min(order, count) for order in RESOLUTIONS}:
         used = torch.outer(a.orders <= resolution, b.orders <= resolution)
         chi_squared, degrees = (_sum_by_column(values * used, a, b) for values in (squares, freedom))
         spread = 2 / (9 * degrees.clamp(min=0.5))  # Wilson and Hilferty: the cube root of χ² is close to normal

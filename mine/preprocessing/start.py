@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mine.nn.residual import gaussian_factors
-from mine.preprocessing.canonical import Axes, Components, fit_components
+from mine.preprocessing.canonical import FLOOR, Axes, Components, fit_components
 from mine.preprocessing.columns import Columns
 from mine.preprocessing.screening import Evidence
 from mine.preprocessing.terms import Expanded, select_terms
@@ -31,7 +31,6 @@ LIGHT_RIDGE = 1e-7
 RIDGES = (LIGHT_RIDGE, 1e-2, 0.3)
 COUNTS = (1, 2, 4, 8, 16, 32, 64)
 RIVAL_ROWS = 512
-FLOOR = -8.0  # nats. No one row can cost a candidate more
 
 
 class Side(NamedTuple):
@@ -82,7 +81,7 @@ def _fit(x: Axes, y: Axes) -> list[Components]:
 
 def _helpful(components: Components) -> Components:
     # Training rows have already spoken for a component, so a few validation rows may not veto it lightly.
-    gains = components.validation_gains().clamp(min=-0.5) + 0.5 / len(components.u)
+    gains = components.validation_gains() + 0.5 / len(components.u)
     return components.select(slice(int(torch.cat([gains.new_zeros(1), gains.cumsum(0)]).argmax())))
 
 

@@ -1,7 +1,7 @@
 """A sparse non-linear view: a few terms, picked from a large dictionary because they predict the other side.
 
 A term is the product of two atoms. An atom is a column and an order: 1 for order -1, the column's normal score z for
-order 0, and the harmonic √2 cos(kπΦ(z)) for order k. That covers additive models and smooth interactions of two columns.
+order 0, and the harmonic √2 cos(kπΦ(z)) for order k. That covers additive models and interactions of two columns.
 """
 
 from dataclasses import dataclass
@@ -71,7 +71,7 @@ class Expanded:
 def select_terms(
     x: Columns, y: Columns, x_evidence: Evidence, y_evidence: Evidence
 ) -> tuple[Expanded, Expanded] | None:
-    """Canonical correlation of the two dictionaries, then the few terms of each that carry it. None if there is none."""
+    """Canonical correlation of the two dictionaries, then the few terms of each that carry it, if any do."""
     rows = len(x.normal)
     views = Expanded.dictionary(x_evidence, rows), Expanded.dictionary(y_evidence, rows)
     if not any(view.columns.numel() for view in views):

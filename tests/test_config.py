@@ -1,0 +1,43 @@
+import pytest
+
+from mine import InputError
+from mine.config import CONFIG_DIR, compose, validate
+
+OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONFIG_DIR.glob("*/[!_]*.yaml"))
+
+
+@pytest.mark.parametrize("option", [option for option in OPTIONS if not option.startswith("hydra")])
+def test_every_option_composes_and_survives_as_plain_values(option):
+    settings = compose([option])
+    assert validate(settings.model_dump(mode="json")) == settings
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("+typo=1", "typo: there is no such key"),
+        ("training.max_step=3", "training.max_step"),
+        ("training.learning_rate=nan", "training.learning_rate"),
+        ("training.folds=1", "training.folds"),
+        ("bound=mien", "infonce"),
+        ("bound.alpha=2", "bound.alpha"),
+        ("precision=fp8", "bf16"),
+        ("+health.nonfinite=warn", "non_finite"),
+        ("+encoder.x.width=3", "_target_"),
+        ("seed=${nowhere}", "nowhere"),
+    ],
+)
+def test_a_wrong_key_or_value_is_named(override, words):
+    with pytest.raises(InputError, match=words):
+        compose([override])
+
+
+def test_whole_numbers_may_have_an_exponent_and_checks_may_be_off():
+    settings = compose(["training.max_steps=1e4", "health.no_gradient=off"])
+    assert (settings.training.max_steps, settings.health["no_gradient"]) == (10_000, "off")
+
+
+def test_a_named_encoder_also_says_how_to_read_the_data():
+    settings = compose(["encoder=sequence", "preset=fast"])
+    assert (settings.encoder.x.name, settings.data.x_kind) == ("sequence", "sequences")
+    assert settings.encoder.hidden == compose(["preset=fast"]).encoder.hidden

@@ -1,0 +1,153 @@
+"""Small inputs on which estimators are known to fail, with the right answers in nats."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+from sklearn import datasets
+
+import mine
+from tests.helpers import brief, codes, fast, gaussian, normal
+
+
+def test_the_block_size_does_not_change_the_answer():
+    x, y = gaussian(1, 0.9, 5000)
+    small, large = (brief(x, y, f"evaluation.block_size={size}") for size in (37, 4096))
+    assert small.mi == pytest.approx(0.830, abs=0.04)
+    assert small.mi == pytest.approx(large.mi, abs=1e-5)
+    assert small.interval == pytest.approx(large.interval, abs=1e-5)
+
+
+def test_noise_columns_cost_little():
+    x, y = gaussian(1, 0.9, 5000)
+    assert fast(np.hstack([x, normal(5000, 49, seed=1)]), y).mi == pytest.approx(0.830, abs=0.05)
+
+
+def test_sixteen_dimensions():
+    assert mine.estimate(*gaussian(16, 0.5, 5000)).mi == pytest.approx(2.301, abs=0.12)
+
+
+def test_order_scale_and_type_do_not_matter():
+    x, y = gaussian(2, 0.7, 3000)
+    reference = brief(x, y).mi
+    assert brief(y, x).mi == pytest.approx(reference, abs=0.01)
+    assert brief(1e6 * x + 1e9, y).mi == pytest.approx(reference, abs=0.002)
+    assert brief(1e-200 * x, 1e200 * y).mi == pytest.approx(reference, abs=0.002)
+    whole = (3 * x).round()
+    assert brief(whole.astype(np.int64), y).mi == brief(whole, y).mi
+
+
+def test_independent_data_gives_none_found():
+    result = mine.estimate(normal(500, 50), normal(500, 50, seed=1))
+    assert abs(result.mi) < 0.03
+    assert "none found" in str(result)
+
+
+@pytest.mark.parametrize(("dim", "rho", "least", "truth"), [(1, 1, 5, np.inf), (5, 1, 5, np.inf), (20, 0.9, 10, 16.6)])
+def test_too_much_information_is_reported_as_at_least(dim, rho, least, truth):
+    x, y = 2 * [normal(2000, dim)] if rho == 1 else gaussian(dim, rho, 2000)
+    result = fast(x, y)
+    assert "saturated" in codes(result)
+    assert "at least" in str(result).splitlines()[0]
+    assert least < result.mi < truth
+
+
+@pytest.mark.parametrize(
+    "form", [lambda c: c, lambda c: c[:, None], lambda c: c.astype(bool), lambda c: np.array(["heads", "tails"])[c]]
+)
+def test_a_coin_and_its_copy(form):
+    coin = form(np.random.default_rng(0).permutation(1000) % 2)
+    result = brief(coin, coin)
+    assert result.bits == pytest.approx(1, abs=0.005)
+    assert result.label_entropy == pytest.approx(np.log(2))
+    assert not codes(result)
+
+
+def test_a_constant_gives_zero_and_is_named():
+    result = mine.estimate({"level": np.full(600, 3.5)}, normal(600))
+    assert (result.mi, result.interval, result.p_value) == (0, (0, 0), 1)
+    assert "level" in result.warnings[0].message
+    assert result.plot().axes
+
+
+def test_a_rare_label_stays_under_its_entropy():
+    label = np.arange(100_000) < 100
+    result = brief(10 * label + normal(100_000), label, "evaluation.negatives=256")
+    assert result.label_entropy == pytest.approx(0.0079, abs=1e-4)
+    assert 0.006 < result.mi <= result.label_entropy
+
+
+def test_a_sign_plus_noise_sorted_or_shuffled():
+    sign = np.repeat([-1, 1], 4000)
+    x, order = sign + normal(8000), np.random.default_rng(1).permutation(8000)
+    ordered, shuffled = brief(x, sign), brief(x[order], sign[order])
+    assert ordered.mi == pytest.approx(0.337, abs=0.02)
+    assert ordered.mi == pytest.approx(shuffled.mi, abs=0.005)
+    assert not codes(ordered)
+
+
+def test_repeated_subjects_need_groups():
+    subject = np.repeat(np.arange(100), 20)
+    x, y = (normal(100, 2, seed=seed)[subject] + 0.01 * normal(2000, 2, seed=seed + 2) for seed in (0, 1))
+    grouped = fast(x, y, groups=subject)
+    assert abs(grouped.mi) < 0.1
+    assert grouped.p_value > 0.05
+    assert "dependent_rows" in codes(brief(x, y))
+
+
+def test_groups_widen_the_interval_of_a_real_dependence():
+    subject = np.repeat(np.arange(150), 10)
+    x, y = (side[subject] + 0.01 * normal(1500, 1, seed=i) for i, side in enumerate(gaussian(1, 0.9, 150, seed=5)))
+    grouped, independent = brief(x, y, groups=subject), brief(*gaussian(1, 0.9, 1500))
+    assert grouped.interval[0] < 0.830 < grouped.interval[1] + 0.1
+    assert grouped.p_value < 0.001
+    assert np.ptp(grouped.interval) > 2 * np.ptp(independent.interval)
+
+
+def test_slow_series_need_a_time_split():
+    x, y = lfilter([1], [1, -0.99], normal(2, 2000))
+    assert fast(x, y, "data.time=true").p_value > 0.05
+    assert "dependent_rows" in codes(brief(x, y))
+
+
+def test_a_time_split_still_finds_real_dependence():
+    x, noise = lfilter([1], [1, -0.8], normal(2, 4000))
+    result = brief(x, x + noise, "data.time=true")
+    assert result.mi == pytest.approx(np.log(2) / 2, abs=0.08)
+    assert result.p_value < 0.001
+
+
+@pytest.mark.parametrize(("name", "least"), [("wine", 0.90), ("breast_cancer", 0.52), ("digits", 2.195)])
+def test_scikit_learn_tables(name, least):
+    result = mine.estimate(*getattr(datasets, f"load_{name}")(return_X_y=True))
+    assert least < result.mi <= result.label_entropy
+    assert ("few_rows" in codes(result)) == (name == "wine")
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("student-identity-2-2-1", 0.06), ("sawtooth", 0.1), ("needle-cosine", 0.06), ("product", 0.1)],
+)
+def test_dependence_that_no_correlation_shows(name, tolerance):
+    task = mine.tasks.get(name)
+    result = fast(*task.sample(8000, seed=3))
+    assert task.mi - tolerance < result.mi < task.mi + 0.04
+    assert result.gaussian_mi < 0.05
+
+
+def test_a_short_run_says_that_it_is_undertrained():
+    x, y = mine.tasks.get("clusters").sample(4000, seed=0)
+    assert "undertrained" in codes(fast(x, y, "critic=separable", "training.max_steps=40", "training.validate_every=5"))
+
+
+@pytest.mark.parametrize("direct", [0.0, 1.0])
+def test_conditional_information(direct):
+    z, a, b = normal(3, 5000)
+    result = fast(z + a, z + b + direct * a, given=z)
+    assert result.mi == pytest.approx(np.log(1 + direct**2) / 2, abs=0.03)
+    assert (result.p_value < 0.05) == bool(direct)
+    assert "difference of bounds" in str(result).splitlines()[0]
+
+
+def test_conditioning_can_reveal_information():
+    a, b = np.random.default_rng(0).integers(2, size=(2, 2000))
+    assert fast(a, a ^ b, given=b).bits == pytest.approx(1, abs=0.03)

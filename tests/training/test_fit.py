@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from lightning.pytorch.loggers import CSVLogger
+
+from mine import pipeline
+from mine.config import compose
+from mine.data.splits import make_folds
+from mine.evaluation.validation import Verdict
+from mine.measurement import Measurer
+from mine.model.blueprint import tensors_of_copy
+from mine.training.batches import RowOrder
+from mine.training.fit import Outlets
+from mine.training.stopping import Stopping
+from tests.data.helpers import pairs_of
+from tests.helpers import BRIEF, gaussian, normal
+
+
+def test_a_folds_critic_owes_nothing_to_its_test_rows():
+    x, y = gaussian(1, 0.8, 900)
+    pairs, settings = pairs_of(x, y**2), compose(["preset=fast", "training.max_steps=60"])
+    folds = make_folds(pairs, 3, 0.2, seed=0)
+    changed = y**2
+    changed[folds[0].test] = np.roll(changed[folds[0].test], 1)
+    first, second = (
+        Measurer(own, folds, settings, Outlets(None, None, "fit")).measure().critic
+        for own in (pairs, replace(pairs, y=pairs_of(x, changed).y))
+    )
+    assert first.blueprint == second.blueprint
+    same = [
+        all(map(torch.equal, tensors_of_copy(first.network, fold), tensors_of_copy(second.network, fold)))
+        for fold in range(3)
+    ]
+    assert same == [True, False, False]
+    assert (first.links[0].low, first.links[0].high) == (second.links[0].low, second.links[0].high)
+
+
+def test_the_curves_reach_the_logger(tmp_path):
+    label = np.arange(200) % 2
+    logger = CSVLogger(tmp_path)
+    settings = compose([*BRIEF, "training.validate_every=5", "training.batch_size=16"])
+    pipeline.run(pairs_of(normal(200, 1, 4, 4) + label[:, None, None, None], label), settings, logger=logger)
+    logged = np.genfromtxt(logger.experiment.metrics_file_path, delimiter=",", names=True, deletechars="")
+    assert {"bound/training", "bound/validation", "moving_average/log", "grad_norm/total"} < set(logged.dtype.names)
+    exponents = logged["gem/p_x"][~np.isnan(logged["gem/p_x"])]
+    assert exponents[0] == 3 != exponents[-1]
+
+
+@given(st.integers(2, 60), st.integers(2, 40), st.integers(1, 3), st.integers(0, 50))
+def test_a_batch_depends_on_seed_step_and_rank_alone(rows, size, ranks, step):
+    def order(rank):
+        return RowOrder([np.arange(rows), np.arange(100, 101 + rows)], size, 0, rank, ranks)
+
+    walked = order(0)
+    assert np.array_equal([walked.at(own) for own in range(step + 1)][-1], order(0).at(step))
+    first = np.concatenate([order(rank).at(0)[0] for rank in range(ranks)])
+    assert len(set(first)) == len(first) or len(first) > rows
+    assert walked.at(step)[1].min() >= 100
+
+
+@pytest.mark.parametrize(
+    ("bounds", "best_step", "last_step"),
+    [
+        ([1.0, 1.005, 1.0, 0.9, 0.8, 2.0], 0, 40),  # luck does not beat the start, and what comes too late is ignored
+        ([1.0, 0.5, 0.7, 0.9, 1.1, 1.0, 1.0, 1.0], 40, 70),  # catching up is progress
+        ([0.0, 0.5, np.nan, np.nan, np.nan], 10, 40),
+    ],
+)
+def test_stopping(bounds, best_step, last_step):
+    stopping = Stopping(patience=20, luck=0.01)
+    done = [(stopping.is_new_best(10 * i, Verdict(bound, 0.0)), stopping.is_done)[1] for i, bound in enumerate(bounds)]
+    assert (stopping.best_step, 10 * done.index(True)) == (best_step, last_step)
