@@ -5,8 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mine import tasks as tasks
+    from mine.api import estimate as estimate
     from mine.errors import GradientHealthError as GradientHealthError
     from mine.errors import InputError as InputError
+    from mine.fitted import load_critic as load_critic
+    from mine.health.callback import GradientHealth as GradientHealth
+    from mine.health.function_check import check_function as check_function
+    from mine.nn.ema import EMALogMeanExp as EMALogMeanExp
+    from mine.nn.loss import MILoss as MILoss
+    from mine.nn.optim import parameter_groups as parameter_groups
+    from mine.nn.pooling import GeM as GeM
+    from mine.nn.reversal import reverse_gradient as reverse_gradient
+    from mine.questions.api import scan_lags as scan_lags
+    from mine.questions.api import screen as screen
+    from mine.result import Result as Result
 
 _HOMES = {
     "estimate": "mine.api",

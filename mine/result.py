@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+_OWN_FILES = {"pointwise": "pointwise.csv", "critic": FILE_NAME}  # fields that are not in result.json
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +62,13 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """What `result.json` holds, but for the MLflow run's id."""
         plain = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _OWN_FILES}
-        return (
-            {"format_version": FORMAT_VERSION, "units": "nats", "mi": self.mi, "bits": self.bits}
-            | plain
-            | {
-                "interval": list(self.interval),
-                "warnings": [asdict(warning) for warning in self.warnings],
-                "curves": asdict(self.curves),
-                "scores": asdict(self.scores),
-            }
-        )
+        nested = {
+            "interval": list(self.interval),
+            "warnings": [asdict(warning) for warning in self.warnings],
+            "curves": asdict(self.curves),
+            "scores": asdict(self.scores),
+        }
+        return {"format_version": FORMAT_VERSION, "units": "nats", "mi": self.mi, "bits": self.bits} | plain | nested
 
     def metrics(self) -> dict[str, float]:
         """The final values, under their names in MLflow."""
@@ -100,20 +98,15 @@ class Result:
         folder = Path(folder).expanduser()
         record = _read_record(folder / "result.json")
         pointwise = folder / _OWN_FILES["pointwise"]
-        return cls(
-            **{item.name: record[item.name] for item in fields(cls) if item.name not in _OWN_FILES}
-            | {
-                "interval": tuple(record["interval"]),
-                "warnings": [Notice(**warning) for warning in record["warnings"]],
-                "curves": Curves(**record["curves"]),
-                "scores": ScoreHistogram(**record["scores"]),
-                "pointwise": pd.read_csv(pointwise, index_col=0).iloc[:, 0] if pointwise.exists() else None,
-                "critic": _read_critic(folder),
-            }
-        )
-
-
-_OWN_FILES = {"pointwise": "pointwise.csv", "critic": FILE_NAME}
+        record |= {
+            "interval": tuple(record["interval"]),
+            "warnings": [Notice(**warning) for warning in record["warnings"]],
+            "curves": Curves(**record["curves"]),
+            "scores": ScoreHistogram(**record["scores"]),
+            "pointwise": pd.read_csv(pointwise, index_col=0).iloc[:, 0] if pointwise.exists() else None,
+            "critic": _read_critic(folder),
+        }
+        return cls(**{item.name: record[item.name] for item in fields(cls)})
 
 
 def _read_record(path: Path) -> dict[str, Any]:

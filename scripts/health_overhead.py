@@ -54,6 +54,7 @@ def main() -> int:
     if options.pairs < 2:
         parser.error("--pairs must be at least 2")
     data = compose([]).data
+    assert data.source == "task"
     x, y = mine.tasks.get(data.name).sample(data.rows)
 
     def run(overrides: list[str]) -> tuple[float, mine.Result]:

@@ -2,5 +2,5 @@
 defaults: [_common, _self_]
 
 source: task
-name: spiral-multinormal-sparse-3-3-2-2.0
+name: ring  # points near a circle: uncorrelated, yet dependent
 rows: 10000

@@ -1,0 +1,1 @@
+"""Reads users' files and objects into clean rows, and splits them."""

@@ -1,0 +1,1 @@
+"""Checks on the gradients of any Lightning model, and on custom Functions."""

@@ -1,0 +1,1 @@
+"""Bounds, critics, encoders and the loss. They need torch alone."""

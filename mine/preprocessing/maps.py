@@ -60,9 +60,9 @@ class ChannelMap:
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
         axes = (0, *range(2, values.ndim))
-        mean = np.nanmean(values, axes, dtype=np.float64, keepdims=True)[0]
-        scale = np.nanstd(values, axes, dtype=np.float64, keepdims=True)[0]
-        return cls(torch.from_numpy(mean), torch.from_numpy(np.where(scale > 0, scale, 1.0)))
+        mean = torch.tensor(np.nanmean(values, axes, np.float64, keepdims=True))[0]
+        scale = torch.tensor(np.nanstd(values, axes, np.float64, keepdims=True))[0]
+        return cls(mean, scale.where(scale > 0, 1.0))
 
     def __call__(self, values: Tensor) -> Tensor:
         return ((values - self.mean) / self.scale).float()

@@ -34,8 +34,8 @@ class Expanded:
     @classmethod
     def dictionary(cls, evidence: Evidence, rows: int) -> Self:
         """Every term that the evidence suggests."""
-        kept = evidence.relevance.nonzero()[:, 0]
-        kept = kept[evidence.margins[kept].argsort(descending=True)][:MAX_LINEAR].tolist()
+        relevant = evidence.relevance.nonzero()[:, 0]
+        kept = relevant[evidence.margins[relevant].argsort(descending=True)][:MAX_LINEAR].tolist()
         expanded = kept[:MAX_EXPANDED_COLUMNS]
         count = min(MAX_HARMONICS, max(2, min(MAX_WAVES, rows // ROWS_PER_WAVE) // max(len(expanded), 1)))
         terms = [(column, LINEAR, column, CONSTANT) for column in kept]
@@ -103,7 +103,8 @@ def _forward_selection(gram: Tensor, covariances: Tensor) -> Tensor:
 
     `covariances` (features, targets) are scaled so that a useless feature's gain is χ² with one degree a target.
     """
-    gram, covariances, chosen = gram.clone(), covariances.clone(), []
+    gram, covariances = gram.clone(), covariances.clone()
+    chosen: list[int] = []
     floor = 1e-3 * gram.diagonal() + 1e-9
     while len(chosen) < MAX_TERMS:
         gains = covariances.square().sum(1) / (gram.diagonal().clamp(min=0) + floor)

@@ -1,0 +1,1 @@
+"""MLflow, the figure and the summary in words."""

@@ -20,7 +20,11 @@ def headline(record: dict[str, Any]) -> str:
 
 def summarise(record: dict[str, Any]) -> str:
     low, high = record["interval"]
-    facts = {"95% interval": f"{_nats(low)} to {_nats(high)}", "p against independence": f"{record['p_value']:.2g}"}
+    subject = "this difference" if record["conditional"] else "this lower bound"
+    facts = {
+        "95% interval": f"{_nats(low)} to {_nats(high)}, for {subject}",
+        "p against independence": f"{record['p_value']:.2g}",
+    }
     beside = {"True value": "true_mi", "Linear-Gaussian estimate": "gaussian_mi", "Label entropy": "label_entropy"}
     facts |= {label: _nats(record[key]) for label, key in beside.items() if record[key] is not None}
     lines = [headline(record), *(f"  {label:<26}{value}" for label, value in facts.items())]
