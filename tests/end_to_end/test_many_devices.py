@@ -56,6 +56,7 @@ def test_no_rank_outlives_its_command(tmp_path):
     assert not (tmp_path / "out" / "result.json").exists()
 
 
+@pytest.mark.slow
 def test_a_signal_to_the_command_reaches_ranks_that_are_still_starting(tmp_path):
     with Train(tmp_path, *JOB) as job:
         job.wait_until(lambda: len(job.ranks()) == 2)
@@ -63,6 +64,7 @@ def test_a_signal_to_the_command_reaches_ranks_that_are_still_starting(tmp_path)
         assert job.ends_with(75).count("Stopped by SIGINT") == 1
 
 
+@pytest.mark.slow
 def test_bad_input_on_two_ranks_is_told_once(tmp_path):
     output = Train(tmp_path, *JOB, "data.rows=5").ends_with(2)
     (message,) = (line for line in output.splitlines() if line.startswith("Error: "))
