@@ -4,9 +4,9 @@ defaults:
   - hydra: mine
   - data: task
   - encoder: auto
-  - critic: residual
   - bound: mine
   - preset: default
+  - critic: residual
   - question: single
   - experiment: null
 

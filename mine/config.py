@@ -25,10 +25,10 @@ CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKA
 
 def compose(overrides: Sequence[str], seed: int | None = None) -> Settings:
     """The settings for a call from Python, which is quiet unless asked. An override of the seed wins over `seed`."""
-    if isinstance(overrides, str) or not all(isinstance(override, str) for override in overrides):
+    if not isinstance(overrides, list | tuple) or not all(isinstance(override, str) for override in overrides):
         raise InputError(f"overrides must be a list of strings, such as ['preset=fast'], not {overrides!r}.")
     config = _load(("progress=false", *overrides))
-    if seed is not None and not any(override.startswith("seed=") for override in overrides):
+    if seed is not None and not any(override.lstrip("+").startswith("seed=") for override in overrides):
         config = config.copy()
         config.seed = int(seed) if isinstance(seed, Integral) else repr(seed)
     return validate(config)

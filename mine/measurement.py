@@ -12,7 +12,7 @@ from mine.data.variables import Pairs, Table
 from mine.diagnostics import Curves
 from mine.errors import Notice
 from mine.evaluation import notices
-from mine.evaluation.baselines import entropy_ceiling, gaussian_estimate
+from mine.evaluation.baselines import gaussian_estimate
 from mine.evaluation.calibration import calibrate
 from mine.evaluation.held_out import FoldScores, score_held_out
 from mine.evaluation.panels import Scorer
@@ -40,9 +40,14 @@ class Measurement:
 
 
 class Measurer:
-    """Trains on construction, which all ranks do together. Rank 0 then calls `measure` alone."""
+    """Trains on construction, which all ranks do together. Rank 0 then calls `measure` alone.
 
-    def __init__(self, pairs: Pairs, folds: Sequence[Fold], settings: Settings, outlets: Outlets) -> None:
+    `has_label` is of the user's question. The two bounds of a conditional one must be scored alike.
+    """
+
+    def __init__(
+        self, pairs: Pairs, folds: Sequence[Fold], has_label: bool, settings: Settings, outlets: Outlets
+    ) -> None:
         self._pairs, self._folds, self._check_stop = pairs, folds, outlets.check_stop
         self._trained: Trained | None = None
         if any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y)):
@@ -51,7 +56,9 @@ class Measurer:
         seed_torch([settings.seed], device)
         self._model = assemble(pairs.x, pairs.y, folds, settings, device, outlets.check_stop)
         evaluation = settings.evaluation
-        self._scorer = Scorer(self._model.x, self._model.y, evaluation.negatives, evaluation.block_size)
+        self._scorer = Scorer(
+            self._model.x, self._model.y, evaluation.negatives, evaluation.block_size, has_label, pairs.are_independent
+        )
         self._trained = fit(self._model, self._scorer, folds, settings, outlets)
 
     def measure(self) -> Measurement:
@@ -66,7 +73,7 @@ class Measurer:
             critic.cpu(), model.blueprint, schemas, model.swapped, [model.x.maps, model.y.maps], links
         )
         warnings = [
-            *notices.saturation(scores, entropy_ceiling(pairs.x, pairs.y)),
+            *notices.saturation(scores, pairs),
             *notices.undertraining(recent_gain),
             *(Notice(warning["code"], warning["message"]) for warning in health["warnings"]),
         ]

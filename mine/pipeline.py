@@ -39,13 +39,17 @@ def run(
         Outlets(logger, checkpoints, "fit"),
         Outlets(logger and Prefixed(logger, "given_"), checkpoints, "given"),
     ]
-    with plain_torch(local_device(settings)), math_mode(settings):
-        measurers = [
-            Measurer(question, folds, settings, own) for question, own in zip(questions, outlets, strict=False)
-        ]
+    device = local_device(settings)
+    with plain_torch(device):
+        with math_mode(device, settings.tf32):
+            measurers = [
+                Measurer(question, folds, bool(pairs.labels), settings, own)
+                for question, own in zip(questions, outlets, strict=False)
+            ]
         if global_rank(settings) > 0:
             return None
-        measurements = [measurer.measure() for measurer in measurers]
+        with math_mode(device, tf32=False):  # sharp scores are small differences of large products
+            measurements = [measurer.measure() for measurer in measurers]
     return _conclude(pairs, folds, settings, time.perf_counter() - started, *measurements)
 
 
@@ -94,18 +98,21 @@ def _conclude(
     raw, spread = float(pointwise.mean()), Spread(by_row("influence"), unit)
     ceiling = entropy_ceiling(pairs.x, pairs.y)
     mi, low, high = (min(value, np.inf if ceiling is None else ceiling) for value in (raw, *spread.interval(raw)))
-    warnings = [*pairs.notices, *whole.notices, *notices.scarcity(spread.freedom + 1, len(pairs))]
-    gaussian_mi = whole.gaussian_mi
+    gaussian_mi, warnings = whole.gaussian_mi, whole.notices
     if part:
-        warnings += [notice for notice in part.notices if notice.code not in {known.code for known in warnings}]
-        warnings.append(notices.DIFFERENCE_OF_BOUNDS)
+        warnings = notices.for_difference(whole.notices, part.notices)
         gaussian_mi = None if gaussian_mi is None or part.gaussian_mi is None else gaussian_mi - part.gaussian_mi
+        p_value = spread.p_value(raw)
+    else:
+        p_value = rotation_p_value(whole.folds, settings.seed)
+        if not pairs.are_independent:  # rotations keep a design that repeats, such as before and after, so try both
+            p_value = min(1.0, 2 * p_value, 2 * spread.p_value(raw))
     series = pd.Series(pointwise, pd.Index(pairs.source_rows, name="row"), name="pointwise_mi")
     return Result(
         mi=mi,
         interval=(low, high),
-        p_value=spread.p_value(raw) if part else rotation_p_value(whole.folds, settings.seed),
-        warnings=warnings,
+        p_value=p_value,
+        warnings=[*pairs.notices, *warnings, *notices.scarcity(spread.effective_units, len(pairs))],
         rows=len(pairs),
         conditional=part is not None,
         gaussian_mi=gaussian_mi,

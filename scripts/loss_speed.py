@@ -56,7 +56,7 @@ def milliseconds(step: Callable[[], None]) -> float:
     return 1000 * elapsed / steps
 
 
-def compare(critic: str, negatives: int, rounds: int) -> tuple[int, float, float]:
+def compare(critic: Any, negatives: int, rounds: int) -> tuple[int, float, float]:
     """The critics' size, and the median times of ours and the peer's over alternating rounds."""
     ours = mine.MILoss(FEATURES, FEATURES, critic=critic, hidden=HIDDEN[critic], negatives=negatives)
     theirs = peer_loss(critic, negatives)

@@ -25,7 +25,7 @@ def reference():
 
 def test_the_seed_decides_the_number(reference):
     assert brief(X, Y).mi == reference.mi
-    assert brief(X, Y, seed=np.int64(1)).mi == brief(X, Y, "seed=1").mi != reference.mi
+    assert brief(X, Y, seed=np.int64(1)).mi == brief(X, Y, "++seed=1").mi != reference.mi
 
 
 def test_tensors_and_frames_give_the_same_number(reference):

@@ -73,7 +73,7 @@ def test_a_rare_label_stays_under_its_entropy():
     label = np.arange(100_000) < 100
     result = brief(10 * label + normal(100_000), label, "evaluation.negatives=256")
     assert result.label_entropy == pytest.approx(0.0079, abs=1e-4)
-    assert 0.006 < result.mi <= result.label_entropy
+    assert result.label_entropy / 2 < result.mi <= result.label_entropy
 
 
 def test_a_sign_plus_noise_sorted_or_shuffled():
@@ -101,6 +101,30 @@ def test_groups_widen_the_interval_of_a_real_dependence():
     assert grouped.interval[0] < 0.830 < grouped.interval[1] + 0.1
     assert grouped.p_value < 0.001
     assert np.ptp(grouped.interval) > 2 * np.ptp(independent.interval)
+
+
+def test_a_design_that_repeats_within_subjects():
+    after = np.tile([0, 1], 500)
+    result = brief(after, 4 * after + normal(1000), "evaluation.negatives=200", groups=np.arange(1000) // 2)
+    assert result.mi == pytest.approx(0.633, abs=0.05)
+    assert result.p_value < 0.001
+
+
+def test_folds_that_lack_classes_are_reported():
+    label = np.arange(2000) // 100 % 10
+    result = brief(label + 0.05 * normal(2000), label, "data.time=true", "data.time_gap=5", "training.folds=5")
+    assert "only some of the classes" in " ".join(warning.message for warning in result.warnings)
+    assert "at least" in str(result).splitlines()[0]
+
+
+def test_uneven_groups_count_as_few():
+    groups = np.concatenate([np.repeat(np.arange(9), 50), 9 + np.arange(51)])
+    assert "few_rows" in codes(brief(normal(501), normal(501, seed=1), groups=groups))
+
+
+def test_the_gaussian_estimate_does_not_overshoot_on_ties():
+    bits = np.random.default_rng(0).integers(2, size=(600, 2))
+    assert brief(bits, bits).gaussian_mi == pytest.approx(2 * np.log(2), abs=0.03)
 
 
 def test_slow_series_need_a_time_split():
@@ -146,6 +170,13 @@ def test_conditional_information(direct):
     assert result.mi == pytest.approx(np.log(1 + direct**2) / 2, abs=0.03)
     assert (result.p_value < 0.05) == bool(direct)
     assert "difference of bounds" in str(result).splitlines()[0]
+
+
+def test_conditioning_on_a_label_finds_nothing_that_is_not_there():
+    z = np.random.default_rng(0).integers(20, size=1000)
+    result = fast(normal(1000, seed=1), z + 0.1 * normal(1000, seed=2), given=np.char.add("c", z.astype(str)))
+    assert abs(result.mi) < 0.03
+    assert result.p_value > 0.05
 
 
 def test_conditioning_can_reveal_information():

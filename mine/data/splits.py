@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mine.data.limits import MIN_ROWS
-from mine.data.variables import Pairs, Table
+from mine.data.variables import Pairs
 from mine.errors import InputError
 
 MIN_PART = 2  # rows in any part of a fold: one row has no negative pair
@@ -34,8 +34,7 @@ def make_folds(pairs: Pairs, folds: int, validation_fraction: float, seed: int) 
 
 def _strata(pairs: Pairs) -> np.ndarray:
     """The label by which to balance the folds. With two, only one: balancing both would tie test to training rows."""
-    labels = [side for side in (pairs.y, pairs.x) if isinstance(side, Table) and side.is_label]
-    return labels[0].codes[:, 0] if labels else np.zeros(len(pairs), np.int64)
+    return pairs.labels[0] if pairs.labels else np.zeros(len(pairs), np.int64)
 
 
 def _deal(strata: np.ndarray, folds: int, fraction: float, least: int, rng: np.random.Generator) -> list[Fold]:
@@ -47,7 +46,9 @@ def _deal(strata: np.ndarray, folds: int, fraction: float, least: int, rng: np.r
     for fold in range(folds):
         rest = deck[hands != fold]
         count = min(max(least, round(fraction * len(rest))), len(rest) - least)
-        picks = ((np.arange(count) + rng.random()) * len(rest) / count).astype(np.int64)
+        spare = np.flatnonzero(np.bincount(strata[rest])[strata[rest]] > 1)  # a class's last unit must train
+        spare = spare if len(spare) >= count else np.arange(len(rest))
+        picks = spare[((np.arange(count) + rng.random()) * len(spare) / count).astype(np.int64)]
         dealt.append(Fold(np.delete(rest, picks), rest[picks], deck[hands == fold]))
     return dealt
 

@@ -78,3 +78,12 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.source_rows)
+
+    @property
+    def are_independent(self) -> bool:
+        return self.groups is None and self.time_gap is None
+
+    @property
+    def labels(self) -> list[np.ndarray]:
+        """The codes (N,) of each side that is a label, y's first."""
+        return [side.codes[:, 0] for side in (self.y, self.x) if isinstance(side, Table) and side.is_label]

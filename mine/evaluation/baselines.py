@@ -15,11 +15,16 @@ from mine.preprocessing.start import contrast
 MAX_ROWS = 4096  # of each fold
 
 
+def entropy(counts: np.ndarray) -> float:
+    """In nats."""
+    return float(entr(counts / counts.sum()).sum())
+
+
 def entropy_ceiling(x: Variable, y: Variable) -> float | None:
     """The lowest entropy, in nats, of a side that is purely categorical. No mutual information can exceed it."""
     sides = [side for side in (x, y) if isinstance(side, Table) and side.categories and not side.numeric_names]
     counts = [np.unique(side.codes, axis=0, return_counts=True)[1] for side in sides]
-    return min((float(entr(count / count.sum()).sum()) for count in counts), default=None)
+    return min(map(entropy, counts), default=None)
 
 
 def gaussian_estimate(model: Model, folds: Sequence[Fold]) -> float | None:
@@ -32,7 +37,7 @@ def gaussian_estimate(model: Model, folds: Sequence[Fold]) -> float | None:
         rows = fold.test[:: -(-len(fold.test) // MAX_ROWS)]
         u = guide.ranked.x(guide.x.columns(Cells.of(x, rows)))
         v = guide.ranked.y(guide.y.columns(Cells.of(y, rows)))
-        if x.categories or y.categories:  # the formula would take one-hot columns for normal ones, and overshoot
+        if guide.x.columns.is_discrete or guide.y.columns.is_discrete:  # the formula, made for normals, would overshoot
             values.append(contrast(guide.ranked._replace(u=u, v=v)))
         else:
             values.append(float(gaussian_terms(u, v, guide.ranked.correlations).sum(1).mean()))

@@ -24,19 +24,21 @@ class Spread:
     """The sampling error of a mean of the rows' influences, summed within units (a sandwich estimate)."""
 
     def __init__(self, influence: np.ndarray, unit: np.ndarray) -> None:
-        sums = np.bincount(np.unique(unit, return_inverse=True)[1], influence - influence.mean())
-        self.freedom = len(sums) - 1
-        self.error = float(np.sqrt(sums @ sums * len(sums) / self.freedom)) / len(influence)
+        _, members, sizes = np.unique(unit, return_inverse=True, return_counts=True)
+        sums = np.bincount(members, influence - influence.mean())
+        self.effective_units = max(2, round(len(unit) ** 2 / (sizes @ sizes)))  # fewer than there are, if uneven
+        self.freedom = self.effective_units - 1
+        self.error = float(np.sqrt(sums @ sums * self.effective_units / self.freedom)) / len(influence)
 
     def interval(self, estimate: float) -> tuple[float, float]:
         reach = float(stdtrit(self.freedom, 0.975)) * self.error
         return estimate - reach, estimate + reach
 
     def p_value(self, estimate: float) -> float:
-        """One-sided, against a true value of 0, for estimates that no shuffle can imitate."""
-        if not self.error:
+        """One-sided, against a true value of 0, with the same widening by √2 as for the rotations."""
+        if estimate <= 0:
             return 1.0
-        return max(float(stdtr(self.freedom, -estimate / (2**0.5 * self.error))), 1 / (DRAWS + 1))
+        return max(float(stdtr(self.freedom, -estimate / (2**0.5 * self.error + 1e-12))), 1 / (DRAWS + 1))
 
 
 def rotation_p_value(folds: Sequence[FoldScores], seed: int) -> float:

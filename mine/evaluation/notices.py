@@ -5,11 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mine.data.variables import Pairs
 from mine.errors import Notice
+from mine.evaluation.baselines import entropy, entropy_ceiling
 from mine.evaluation.held_out import FoldScores
+from mine.evaluation.inference import units
 
 MIN_EFFECTIVE_NEGATIVES = 100  # in the median fold
 MAX_RESOLVED = 5.5  # nats. The start cannot make one coordinate much sharper than this
+HIDDEN_ENTROPY = 0.1  # nats
 FEW_UNITS = 500
 STILL_RISING = 0.02  # nats
 
@@ -20,19 +24,44 @@ DIFFERENCE_OF_BOUNDS = Notice(
 )
 
 
-def saturation(folds: Sequence[FoldScores], ceiling: float | None) -> list[Notice]:
+def saturation(folds: Sequence[FoldScores], pairs: Pairs) -> list[Notice]:
     bound = float(np.concatenate([fold.pointwise for fold in folds]).mean())
+    ceiling = entropy_ceiling(pairs.x, pairs.y)
     if ceiling is not None and bound > ceiling - 0.05:
         return []  # nothing is left to find
-    rivals = np.median([len(fold.shifts[0]) for fold in folds])
+    unit = units(pairs)
+    rivals = np.median([min(len(fold.shifts[0]), len(np.unique(unit[fold.rows]))) for fold in folds])
     few_carry = np.median([fold.effective_negatives for fold in folds]) < MIN_EFFECTIVE_NEGATIVES and bound > 1
-    if not few_carry and bound < min(max(math.log(rivals) - 1, 1), MAX_RESOLVED):
+    if bound > HIDDEN_ENTROPY and any(_hidden_entropy(label, folds) > HIDDEN_ENTROPY for label in pairs.labels):
+        cause = "Each test fold holds only some of the classes, which caps what it can show"
+        advice = "To see further, lower training.folds, or collect more groups or stretches of each class."
+    elif bound > MAX_RESOLVED:
+        cause = "The dependence is stronger than samples can measure closely"
+        advice = "If you did not expect that, look for a column that is on both sides."
+    elif few_carry or bound > max(math.log(rivals) - 1, 1):
+        cause = "The dependence is about as strong as this many independent rows can show"
+        advice = "To see further, use more of them, and raise evaluation.negatives."
+    else:
         return []
-    message = (
-        "The dependence is about as strong as this many rows can show, so read the estimate as 'at least'. "
-        "To see further, use more rows and raise evaluation.negatives."
-    )
-    return [Notice("saturated", message)]
+    return [Notice("saturated", f"{cause}, so read the estimate as 'at least'. {advice}")]
+
+
+def _hidden_entropy(label: np.ndarray, folds: Sequence[FoldScores]) -> float:
+    """Nats of the label that the fold alone gives away, and that no comparison within a fold can show."""
+    within = [entropy(np.bincount(label[fold.rows])) * len(fold.rows) for fold in folds]
+    return entropy(np.bincount(label)) - sum(within) / len(label)
+
+
+def for_difference(whole: Sequence[Notice], part: Sequence[Notice]) -> list[Notice]:
+    """The warnings of two bounds, in words that hold for their difference, which can err either way."""
+    reworded = {
+        "saturated": "One of the two bounds is at the limit of what these rows can show, so their difference is "
+        "unreliable. Use more rows, or condition on columns that tell less.",
+        "undertrained": "One of the two bounds was still rising when training ended, so their difference is "
+        "unreliable. Raise training.max_steps, or use a slower preset.",
+    }
+    messages = {notice.code: reworded.get(notice.code, notice.message) for notice in (*part, *whole)}
+    return [*(Notice(code, message) for code, message in messages.items()), DIFFERENCE_OF_BOUNDS]
 
 
 def undertraining(recent_gain: float) -> list[Notice]:
@@ -45,12 +74,12 @@ def undertraining(recent_gain: float) -> list[Notice]:
     return [Notice("undertrained", message)]
 
 
-def scarcity(units: int, rows: int) -> list[Notice]:
-    if units >= (FEW_UNITS if units == rows else FEW_UNITS // 10):
+def scarcity(count: int, rows: int) -> list[Notice]:
+    if count >= (FEW_UNITS if count == rows else FEW_UNITS // 10):
         return []
-    what = "rows" if units == rows else "independent groups or stretches of time"
+    what = "rows" if count == rows else "independent groups or stretches of time, in effect"
     message = (
-        f"There are only {units} {what}, so the estimate is noisy and misses all but simple dependence. "
+        f"There are only {count} {what}, so the estimate is noisy and misses all but simple dependence. "
         "Go by the interval, and collect more if you can."
     )
     return [Notice("few_rows", message)]

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.data.variables import Table
 from mine.model.features import Features
 from mine.nn.critics import Critic
 
@@ -26,17 +25,16 @@ class Scorer:
     y: Features
     negatives: int  # no panel gives a row more
     block_size: int
-
-    @property
-    def has_label(self) -> bool:
-        return any(isinstance(side.variable, Table) and side.variable.is_label for side in (self.x, self.y))
+    has_label: bool  # by which the folds are balanced
+    is_shuffled: bool  # if not, the rows keep the order of their groups or of time
 
     def panels(self, critic: Critic, rows: Sequence[np.ndarray], size: int | None = None) -> Iterator[Panel]:
-        """Deals each fold's rows to panels in turn, so that every panel spans all of its groups, or all of its time."""
+        """Deals each fold's rows out, so that every panel spans all of its groups, or all of its time."""
         size = min(size or self.negatives, self.negatives) + 1
         counts = [-(-len(own) // size) for own in rows]
+        decks = rows if self.is_shuffled else list(map(_shuffle_rounds, rows, counts))
         for index in range(max(counts)):
-            dealt = [own[index::count] for own, count in zip(rows, counts, strict=True)]
+            dealt = [deck[index::count] for deck, count in zip(decks, counts, strict=True)]
             # The folds are scored as one batch, so the shorter ones repeat rows, which are then cut off.
             scores = self._score_all(critic, np.stack([np.resize(own, max(map(len, dealt))) for own in dealt]))
             for fold, own in enumerate(dealt):
@@ -56,3 +54,8 @@ class Scorer:
 
     def _embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         return critic.embed(*(side.take(rows).to(side.device) for side in (self.x, self.y)))
+
+
+def _shuffle_rounds(rows: np.ndarray, panels: int) -> np.ndarray:
+    """Shuffles each round of the deal. A fixed stride would give one panel every "before" and another every "after"."""
+    return rows[np.argsort(np.arange(len(rows)) // panels + np.random.default_rng(0).random(len(rows)))]

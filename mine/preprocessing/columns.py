@@ -54,6 +54,12 @@ class ColumnMap:
         fitted = cls(normal_map, QuantileMap.fit(_squared_length(normal)), classes)
         return fitted, fitted._complete(cells, normal)
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether there are categories, or a value that a tenth of the rows share."""
+        first, _, last = torch.special.ndtr(self.normal.levels)
+        return bool(self.classes) or bool((last - first > 0.1).any())
+
     def __call__(self, cells: Cells) -> Columns:
         return self._complete(cells, self.normal(cells.numbers))
 

@@ -1,7 +1,7 @@
 """From the settings to devices, ranks and precision."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -73,18 +73,18 @@ def trainer_arguments(settings: "Settings") -> dict[str, Any]:
 
 
 @contextmanager
-def math_mode(settings: "Settings") -> Iterator[None]:
-    """Allow or forbid TF32 in CUDA's matrix products and convolutions, then restore the caller's choice."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    try:
-        if device_type(settings) == "cuda":
-            for backend in backends:
-                backend.fp32_precision = "tf32" if settings.tf32 else "ieee"
+def math_mode(device: torch.device, tf32: bool) -> Iterator[None]:
+    """Allow or forbid TF32 in CUDA's matrix products and convolutions, then restore the caller's choice.
+
+    These are torch's older switches, because Lightning reads them, and torch refuses a mix of old and new.
+    """
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
+            torch.set_float32_matmul_precision("high" if tf32 else "highest")
+            torch.backends.cudnn.allow_tf32 = tf32
         yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
 
 
 class _StartedRank(LightningEnvironment):

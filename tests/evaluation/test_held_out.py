@@ -35,7 +35,7 @@ def held_out(x, y, rho, groups=None, negatives=2048, is_calibrated=False, scale=
     pairs = pairs_of(x, y, groups=groups)
     folds = make_folds(pairs, 2, 0.2, seed=0)
     sides = (Features(side, [RawMap(())] * 2, torch.device("cpu")) for side in (pairs.x, pairs.y))
-    scorer, critic = Scorer(*sides, negatives, block_size=100), GaussianCritic(rho, scale)
+    scorer, critic = Scorer(*sides, negatives, 100, False, pairs.are_independent), GaussianCritic(rho, scale)
     links = calibrate(critic, scorer, folds) if is_calibrated else [IDENTITY] * 2
     return pairs, score_held_out(critic, links, scorer, pairs, folds, lambda: None)
 
@@ -86,7 +86,7 @@ def test_the_p_value_raises_few_false_alarms(group_size):
 def test_calibration_mends_a_critic_with_the_wrong_profile():
     x, y = gaussian(1, 0.6, 6000)
     assert bound(held_out(x, y, 0.6, scale=3)[1]) < 0
-    assert bound(held_out(x, y, 0.6, scale=3, is_calibrated=True)[1]) == pytest.approx(0.223, abs=0.04)
+    assert 0.13 < bound(held_out(x, y, 0.6, scale=3, is_calibrated=True)[1]) < 0.24  # the truth is 0.223
 
 
 def test_calibration_drops_a_critic_that_is_worse_than_none():

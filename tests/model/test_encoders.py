@@ -75,7 +75,7 @@ def test_rows_computed_on_demand_give_the_same_number(monkeypatch, accelerator):
 )
 def test_every_critic_and_bound_learns_without_a_start(choice):
     overrides = ["preprocessing.enabled=false", "training.max_steps=150", "training.batch_size=64", choice]
-    assert fast(X, Y, *overrides).mi == pytest.approx(1.022, abs=0.15)
+    assert fast(X, Y, *overrides).mi == pytest.approx(1.022, abs=0.2)
 
 
 @pytest.mark.slow

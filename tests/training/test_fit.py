@@ -27,7 +27,7 @@ def test_a_folds_critic_owes_nothing_to_its_test_rows():
     changed = y**2
     changed[folds[0].test] = np.roll(changed[folds[0].test], 1)
     first, second = (
-        Measurer(own, folds, settings, Outlets(None, None, "fit")).measure().critic
+        Measurer(own, folds, False, settings, Outlets(None, None, "fit")).measure().critic
         for own in (pairs, replace(pairs, y=pairs_of(x, changed).y))
     )
     assert first.blueprint == second.blueprint

@@ -71,18 +71,19 @@ def test_more_gpus_than_there_are():
         hardware.local_device(settings(accelerator="gpu", devices=gpus + 1))
 
 
-@pytest.mark.parametrize(("tf32", "mode"), [(True, "tf32"), (False, "ieee")])
-def test_the_tf32_switch_is_set_and_restored(monkeypatch, tf32, mode):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    before = [backend.fp32_precision for backend in backends]
-    with hardware.math_mode(settings(accelerator="gpu", tf32=tf32)):
-        assert [backend.fp32_precision for backend in backends] == [mode, mode]
-    assert [backend.fp32_precision for backend in backends] == before
+@pytest.mark.parametrize(("tf32", "mode"), [(True, "high"), (False, "highest")])
+def test_tf32_is_set_as_lightning_reads_it_and_then_restored(tf32, mode):
+    def switches():
+        return torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+
+    before = switches()
+    with hardware.math_mode(torch.device("cuda"), tf32):
+        assert switches() == (mode, tf32)
+    assert switches() == before
 
 
 @pytest.mark.gpu
 def test_without_tf32_a_product_keeps_all_of_fp32():
     a = torch.randn(512, 512, device="cuda")
-    with hardware.math_mode(settings(accelerator="gpu")):
+    with hardware.math_mode(a.device, tf32=False):
         assert (a @ a - a.double() @ a.double()).abs().max() < 1e-3
