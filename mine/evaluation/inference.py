@@ -26,7 +26,7 @@ class Spread:
     def __init__(self, influence: np.ndarray, unit: np.ndarray) -> None:
         _, members, sizes = np.unique(unit, return_inverse=True, return_counts=True)
         sums = np.bincount(members, influence - influence.mean())
-        self.effective_units = max(2, round(len(unit) ** 2 / (sizes @ sizes)))  # fewer than there are, if uneven
+        self.effective_units = max(2, round(len(unit) ** 2 / int(sizes @ sizes)))  # fewer than there are, if uneven
         self.freedom = self.effective_units - 1
         self.error = float(np.sqrt(sums @ sums * self.effective_units / self.freedom)) / len(influence)
 
