@@ -181,10 +181,16 @@ def test_a_backbone_that_is_unfrozen_later():
     assert_healthy(fit(model, batches(45), callbacks=[BackboneFinetuning(1)], max_epochs=2), steps=90)
 
 
-@pytest.mark.parametrize(("dtype", "precision"), [(torch.float32, "fp32"), (torch.float64, "64-true")])
-def test_convergence_is_not_a_vanishing_gradient(dtype, precision):
+@pytest.mark.parametrize(
+    ("dtype", "precision", "error"),
+    [
+        pytest.param(torch.float32, "fp32", lambda gap: (-gap).relu(), id="a hinge, which ends at exactly 0"),
+        pytest.param(torch.float64, "64-true", torch.square, id="a square, which dwindles"),
+    ],
+)
+def test_convergence_is_not_a_vanishing_gradient(dtype, precision, error):
     model = Net(optimizer=lambda net: torch.optim.SGD(net.parameters(), lr=0.1))
-    model.loss = lambda batch: (model.head(model.body(batch[0])) - batch[1]).square().mean()
+    model.loss = lambda batch: error(model.head(model.body(batch[0])) - batch[1]).mean()
     assert_healthy(fit(model.to(dtype), [(torch.ones(1, 4), torch.ones(1, 1))] * 90, precision=precision), steps=90)
     assert model.head.weight.grad.norm() < 1e-8
 
