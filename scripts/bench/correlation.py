@@ -33,7 +33,7 @@ def plot(table: pd.DataFrame, correlations: tuple[float, ...]) -> Figure:
         axes.plot(fine, truth, color="black", linewidth=1, label="truth")
         for index, (estimator, part) in enumerate(panel.groupby("estimator", sort=False)):
             marker = "osD^v"[index % 5]
-            axes.plot(correlations, part["estimate"], f"{marker}:", markersize=4, label=literal(str(estimator)))
+            axes.plot(correlations, part["estimate"], marker, markersize=6 - index, label=literal(str(estimator)))
         axes.set(title=title, xlabel="correlation of each pair", ylabel="mutual information, in nats")
         axes.set_xticks([-1, -0.5, 0, 0.5, 1])
         axes.set_ylim(-0.05 * max(truth), 1.1 * max(truth))  # a diverged estimate must not flatten the rest
