@@ -28,6 +28,7 @@ preprocessing:
 
 training:
   folds: 5
+  ensemble: 1  # critics a fold, whose scores are averaged
   validation_fraction: 0.125
   batch_size: 192
   negatives: null  # for each row; null: all other rows of the batch

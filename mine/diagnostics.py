@@ -22,6 +22,11 @@ class Curves:
         self.training.append(_finite(training))
         self.validation.append([_finite(bound) for bound in validation])
 
+    def followed_by(self, later: "Curves") -> "Curves":
+        """`later` counts its steps from where these end."""
+        steps = [self.steps[-1] + step for step in later.steps[1:]]
+        return Curves(self.steps + steps, self.training + later.training[1:], self.validation + later.validation[1:])
+
 
 @dataclass(frozen=True)
 class ScoreHistogram:

@@ -18,7 +18,9 @@ from mine.evaluation.held_out import FoldScores, score_held_out
 from mine.evaluation.panels import Scorer
 from mine.fitted import FittedCritic
 from mine.model.assembly import assemble
+from mine.nn.correction import CorrectedCritic
 from mine.settings import Settings
+from mine.training.correction import correct, corrected_scorer
 from mine.training.fit import Outlets, Trained, fit
 from mine.training.hardware import local_device
 from mine.training.module import seed_torch
@@ -49,6 +51,7 @@ class Measurer:
         self, pairs: Pairs, folds: Sequence[Fold], has_label: bool, settings: Settings, outlets: Outlets
     ) -> None:
         self._pairs, self._folds, self._check_stop = pairs, folds, outlets.check_stop
+        self._ensemble = settings.training.ensemble
         self._trained: Trained | None = None
         if any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y)):
             return
@@ -59,19 +62,22 @@ class Measurer:
         self._scorer = Scorer(
             self._model.x, self._model.y, evaluation.negatives, evaluation.block_size, has_label, pairs.are_independent
         )
-        self._trained = fit(self._model, self._scorer, folds, settings, outlets)
+        first = fit(self._model, self._scorer, folds, settings, outlets)
+        self._trained = correct(self._model, first, self._scorer, folds, settings, outlets)
 
     def measure(self) -> Measurement:
         if self._trained is None:
-            return Measurement([_nothing(fold.test) for fold in self._folds], gaussian_mi=0.0)
-        pairs, model, (critic, curves, recent_gain, health) = self._pairs, self._model, self._trained
-        links = calibrate(critic, self._scorer, self._folds)
-        scores = score_held_out(critic, links, self._scorer, pairs, self._folds, self._check_stop)
-        links = [replace(link, values=link.values - own.log_partition) for link, own in zip(links, scores, strict=True)]
+            return Measurement([_nothing(fold.test) for fold in self._folds[:: self._ensemble]], gaussian_mi=0.0)
+        pairs, model, (critic, curves, recent_gain, health, bounds, _) = self._pairs, self._model, self._trained
+        is_corrected = isinstance(critic, CorrectedCritic)
+        scorer = corrected_scorer(self._scorer, self._trained) if is_corrected else self._scorer
+        links = calibrate(critic, scorer, self._folds, max(bounds))
+        scores = score_held_out(critic, links, scorer, pairs, self._folds, self._ensemble, self._check_stop)
+        partitions = [fold.log_partition for fold in scores for _ in range(self._ensemble)]
+        links = [replace(link, values=link.values - own) for link, own in zip(links, partitions, strict=True)]
         schemas = [schema_of(pairs.x), schema_of(pairs.y)]
-        fitted = FittedCritic(
-            critic.cpu(), model.blueprint, schemas, model.swapped, [model.x.maps, model.y.maps], links
-        )
+        blueprint = model.blueprint.model_copy(update={"is_corrected": is_corrected})
+        fitted = FittedCritic(critic.cpu(), blueprint, schemas, model.swapped, [model.x.maps, model.y.maps], links)
         warnings = [
             *notices.saturation(scores, pairs),
             *notices.undertraining(recent_gain),

@@ -23,7 +23,7 @@ from mine.training.checkpoints import Checkpoints
 from mine.training.fit import Outlets
 from mine.training.hardware import global_rank, local_device, math_mode, world_size
 from mine.training.isolation import plain_torch
-from mine.training.progress import Prefixed
+from mine.training.progress import Relabelled
 
 MIN_VALIDATION_ROWS = 200  # sought for small data, as long as they are at most a fifth
 
@@ -37,7 +37,7 @@ def run(
     folds = _folds(pairs, settings)
     outlets = [
         Outlets(logger, checkpoints, "fit"),
-        Outlets(logger and Prefixed(logger, "given_"), checkpoints, "given"),
+        Outlets(logger and Relabelled(logger, "given_"), checkpoints, "given"),
     ]
     device = local_device(settings)
     with plain_torch(device):
@@ -50,7 +50,7 @@ def run(
             return None
         with math_mode(device, tf32=False):  # sharp scores are small differences of large products
             measurements = [measurer.measure() for measurer in measurers]
-    return _conclude(pairs, folds, settings, time.perf_counter() - started, *measurements)
+    return _conclude(pairs, settings, time.perf_counter() - started, *measurements)
 
 
 def describe_encoders(pairs: Pairs, settings: Settings) -> str:
@@ -61,7 +61,7 @@ def describe_encoders(pairs: Pairs, settings: Settings) -> str:
 
 def _folds(pairs: Pairs, settings: Settings) -> list[Fold]:
     fraction = max(settings.training.validation_fraction, min(0.2, MIN_VALIDATION_ROWS / max(len(pairs), 1)))
-    return make_folds(pairs, settings.training.folds, fraction, settings.seed)
+    return make_folds(pairs, settings.training.folds, fraction, settings.seed, settings.training.ensemble)
 
 
 def _questions(pairs: Pairs, settings: Settings) -> list[Pairs]:
@@ -80,12 +80,7 @@ def _questions(pairs: Pairs, settings: Settings) -> list[Pairs]:
 
 
 def _conclude(
-    pairs: Pairs,
-    folds: list[Fold],
-    settings: Settings,
-    seconds: float,
-    whole: Measurement,
-    part: Measurement | None = None,
+    pairs: Pairs, settings: Settings, seconds: float, whole: Measurement, part: Measurement | None = None
 ) -> Result:
     """`part` is the bound to take away from `whole`, for conditional information."""
 
@@ -118,7 +113,7 @@ def _conclude(
         gaussian_mi=gaussian_mi,
         label_entropy=ceiling,
         true_mi=pairs.true_mi,
-        fold_estimates=[float(pointwise[fold.test].mean()) for fold in folds],
+        fold_estimates=[float(pointwise[fold.rows].mean()) for fold in whole.folds],
         precision=settings.precision,
         world_size=world_size(settings),
         steps=sum(sum(measurement.curves.steps[-1:]) for measurement in (whole, part) if measurement),

@@ -41,8 +41,14 @@ class EncoderSettings(Frozen):
     gem: GeMSettings
 
 
-class InnerProductSettings(Frozen):
-    name: Literal["residual", "separable"]
+class ResidualSettings(Frozen):
+    name: Literal["residual"]
+    features: PositiveInt
+    correction: tuple[PositiveInt, ...]
+
+
+class SeparableSettings(Frozen):
+    name: Literal["separable"]
     features: PositiveInt
 
 
@@ -73,6 +79,7 @@ class PreprocessingSettings(Frozen):
 
 class TrainingSettings(Frozen):
     folds: Annotated[int, Field(ge=2, le=100)]
+    ensemble: Annotated[int, Field(ge=1, le=20)]
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)]
     batch_size: Annotated[int, Field(ge=2, le=16_384)]
     negatives: PositiveInt | None
@@ -96,7 +103,7 @@ class TrackingSettings(Frozen):
     run_name: Name | None
 
 
-CriticSettings = Annotated[InnerProductSettings | JointSettings, Field(discriminator="name")]
+CriticSettings = Annotated[ResidualSettings | SeparableSettings | JointSettings, Field(discriminator="name")]
 
 
 class Settings(Frozen):

@@ -17,6 +17,13 @@ def gaussian(dim, rho, rows, seed=0):
     return mine.tasks.gaussian(dim, rho).sample(rows, seed)
 
 
+def skewed(rows, seed=0):
+    """A normal plus exponential noise, whose edge only the critic's correction can draw. The truth is 1.666 nats."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=rows)
+    return x, x + rng.exponential(0.3, rows)
+
+
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape)
 

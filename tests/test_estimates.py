@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 from sklearn import datasets
 
 import mine
-from tests.helpers import brief, codes, fast, gaussian, normal
+from tests.helpers import brief, codes, fast, gaussian, normal, skewed
 
 
 def test_the_block_size_does_not_change_the_answer():
@@ -156,6 +156,25 @@ def test_dependence_that_no_correlation_shows(name, tolerance):
     result = fast(*task.sample(8000, seed=3))
     assert task.mi - tolerance < result.mi < task.mi + 0.04
     assert result.gaussian_mi < 0.05
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_noise_with_an_edge(precision):
+    result = fast(*skewed(5000), f"precision={precision}", "training.max_steps=200")
+    assert 1.666 - 0.13 < result.mi < 1.666
+    assert result.steps == result.health["steps"]
+    assert not result.health["warnings"]
+
+
+def test_the_correction_can_be_left_out():
+    assert 1.25 < fast(*skewed(5000), "critic.correction=[]").mi < 1.45
+
+
+def test_an_ensemble_beats_one_critic_where_rows_are_scarce():
+    x, y = mine.tasks.get("clusters").sample(600, seed=0)
+    one, four = (fast(x, y, f"training.ensemble={size}") for size in (1, 4))
+    assert one.mi + 0.01 < four.mi < mine.tasks.get("clusters").mi
+    assert len(four.fold_estimates) == len(one.fold_estimates)
 
 
 def test_a_short_run_says_that_it_is_undertrained():

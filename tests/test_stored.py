@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import mine
-from tests.helpers import brief, gaussian, normal
+from tests.helpers import brief, gaussian, normal, skewed
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -37,7 +37,14 @@ def rotated(rows, seed):
 
 @pytest.mark.parametrize(
     ("draw", "overrides"),
-    [(mixed, []), (labelled, []), (rotated, []), (images, []), (labelled, ["experiment=textbook"])],
+    [
+        (mixed, ["training.ensemble=2"]),
+        (skewed, ["training.max_steps=120"]),
+        (labelled, []),
+        (rotated, []),
+        (images, []),
+        (labelled, ["experiment=textbook"]),
+    ],
 )
 def test_a_saved_critic_scores_new_pairs_as_before(tmp_path, draw, overrides):
     result = brief(*draw(1500, 0), "training.max_steps=30", *overrides)
@@ -46,7 +53,8 @@ def test_a_saved_critic_scores_new_pairs_as_before(tmp_path, draw, overrides):
     random_state = torch.get_rng_state()
     scores = mine.load_critic(tmp_path).score(x, y)
     assert torch.equal(torch.get_rng_state(), random_state)
-    assert np.array_equal(scores, result.critic.score(x, y))
+    assert scores == pytest.approx(result.critic.score(x, y), abs=1e-5)  # rounding can follow the memory's layout
+    assert result.critic.blueprint.is_corrected or draw is not skewed
     assert scores.mean() == pytest.approx(result.mi, abs=0.15)
     assert result.mi > 0.03
     assert result.critic.score(x[:1], y[:1]) == pytest.approx(scores[:1], abs=1e-4)

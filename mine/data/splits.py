@@ -18,18 +18,32 @@ class Fold(NamedTuple):
     test: np.ndarray
 
 
-def make_folds(pairs: Pairs, folds: int, validation_fraction: float, seed: int) -> list[Fold]:
-    """Each row is in the `test` of exactly one fold. There are fewer folds if rows or groups are too few."""
+class _Validation(NamedTuple):
+    fraction: float
+    turn: float  # in [0, 1): shifts which rows are picked, so that an ensemble's members validate on different ones
+
+
+def make_folds(pairs: Pairs, folds: int, validation_fraction: float, seed: int, ensemble: int = 1) -> list[Fold]:
+    """Each row is in the `test` of exactly one fold. There are fewer folds if rows or groups are too few.
+
+    A fold comes `ensemble` times in a row, with the same test rows, and where it can with other validation rows.
+    """
     if len(pairs) < MIN_ROWS:
         raise InputError(f"Too few rows: there are {len(pairs)}, and an estimate needs at least {MIN_ROWS}.")
-    rng = np.random.default_rng(seed)
     folds = min(folds, len(pairs) // MIN_PART)
+    splits = [
+        _split(pairs, folds, _Validation(validation_fraction, member / ensemble), np.random.default_rng(seed))
+        for member in range(ensemble)
+    ]
+    return [member._replace(test=members[0].test) for members in zip(*splits, strict=True) for member in members]
+
+
+def _split(pairs: Pairs, folds: int, validation: _Validation, rng: np.random.Generator) -> list[Fold]:
     if pairs.groups is not None:
-        return _group_folds(pairs.groups, _strata(pairs), folds, validation_fraction, rng)
+        return _group_folds(pairs.groups, _strata(pairs), folds, validation, rng)
     if pairs.time_gap is not None:
-        return _time_folds(len(pairs), pairs.time_gap, folds, validation_fraction, rng)
-    dealt = _deal(_strata(pairs), folds, validation_fraction, MIN_PART, rng)
-    return [Fold(*map(rng.permutation, fold)) for fold in dealt]
+        return _time_folds(len(pairs), pairs.time_gap, folds, validation.fraction, rng)
+    return [Fold(*map(rng.permutation, fold)) for fold in _deal(_strata(pairs), folds, validation, MIN_PART, rng)]
 
 
 def _strata(pairs: Pairs) -> np.ndarray:
@@ -37,7 +51,7 @@ def _strata(pairs: Pairs) -> np.ndarray:
     return pairs.labels[0] if pairs.labels else np.zeros(len(pairs), np.int64)
 
 
-def _deal(strata: np.ndarray, folds: int, fraction: float, least: int, rng: np.random.Generator) -> list[Fold]:
+def _deal(strata: np.ndarray, folds: int, validation: _Validation, least: int, rng: np.random.Generator) -> list[Fold]:
     """Deal units out like cards, stratum after stratum, so that every part gets its share of each."""
     shuffled = rng.permutation(len(strata))
     deck = shuffled[np.argsort(strata[shuffled], kind="stable")]
@@ -45,16 +59,17 @@ def _deal(strata: np.ndarray, folds: int, fraction: float, least: int, rng: np.r
     dealt = []
     for fold in range(folds):
         rest = deck[hands != fold]
-        count = min(max(least, round(fraction * len(rest))), len(rest) - least)
+        count = min(max(least, round(validation.fraction * len(rest))), len(rest) - least)
         spare = np.flatnonzero(np.bincount(strata[rest])[strata[rest]] > 1)  # a class's last unit must train
         spare = spare if len(spare) >= count else np.arange(len(rest))
-        picks = spare[((np.arange(count) + rng.random()) * len(spare) / count).astype(np.int64)]
+        offset = (rng.random() + validation.turn) % 1
+        picks = spare[((np.arange(count) + offset) * len(spare) / count).astype(np.int64)]
         dealt.append(Fold(np.delete(rest, picks), rest[picks], deck[hands == fold]))
     return dealt
 
 
 def _group_folds(
-    groups: np.ndarray, strata: np.ndarray, folds: int, fraction: float, rng: np.random.Generator
+    groups: np.ndarray, strata: np.ndarray, folds: int, validation: _Validation, rng: np.random.Generator
 ) -> list[Fold]:
     _, first_rows, sizes = np.unique(groups, return_index=True, return_counts=True)
     count = len(sizes)
@@ -73,7 +88,7 @@ def _group_folds(
 
     return [
         Fold(rng.permutation(rows(fold.train)), rng.permutation(rows(fold.validation)), rows(fold.test))
-        for fold in _deal(strata[first_rows], folds, fraction, MIN_GROUPS_PER_PART, rng)
+        for fold in _deal(strata[first_rows], folds, validation, MIN_GROUPS_PER_PART, rng)
     ]
 
 

@@ -20,13 +20,12 @@ from mine.evaluation.panels import Panel, Scorer
 from mine.nn.critics import Critic
 
 TRAINING_ROWS = 8192
-TRAINING_PANEL_ROWS = 256
 CELLS = 4096
 SPAN = 48.0  # nats below the top of the scores
 KNOT_QUANTILES = (0.0, 0.003, 0.01, 0.03, 0.08, 0.2, 0.4, 0.6, 0.8, 0.95)
 KNOTS_BELOW = (3.0, 0.5, 0.1)  # nats under the lowest true pair, to shape a hard edge
 MIN_EFFECTIVE_NEGATIVES = 1000
-RISK = 0.3  # negatives, in a test fold
+RISK = 0.1  # negatives, in a test fold
 
 
 @dataclass(frozen=True)
@@ -68,28 +67,25 @@ class _Counts(NamedTuple):
         return float(self.mean_true(values) - self.log_partition(values))
 
 
-def calibrate(critic: Critic, scorer: Scorer, folds: Sequence[Fold]) -> list[Link]:
-    training = _by_fold(scorer.panels(critic, [fold.train[:TRAINING_ROWS] for fold in folds], TRAINING_PANEL_ROWS))
-    held = [fold.validation[: validation.MAX_ROWS] for fold in folds]
-    validating = _by_fold(scorer.panels(critic, held, validation.PANEL_ROWS))
+def calibrate(critic: Critic, scorer: Scorer, folds: Sequence[Fold], bound: float) -> list[Link]:
+    """`bound` is about what the critics reach. The higher it is, the more negatives it takes to see where to cut."""
+    training = [fold.train[:TRAINING_ROWS] for fold in folds]
+    length = min(map(len, training))
+    with torch.no_grad():
+        positives = critic.score_matched(*scorer.embed(critic, np.stack([rows[:length] for rows in training])))
+    positives = positives.cpu().double()
+    tops = torch.minimum(positives.amax(1), positives.quantile(0.999, 1) + SPAN / 4).tolist()  # a wild pair is ignored
+    seen = _count(scorer.sparing(2 * math.exp(bound)).panels(critic, training), tops)
+    validating = [fold.validation[: validation.MAX_ROWS] for fold in folds]
+    held = _count(scorer.panels(critic, validating, validation.PANEL_ROWS), tops)
     negatives = [len(fold.test) * min(len(fold.test), scorer.negatives) for fold in folds]
-    return [_choose(training[fold], validating[fold], count) for fold, count in enumerate(negatives)]
+    return list(map(_choose, positives, tops, seen, held, negatives))
 
 
-def _by_fold(panels: Iterable[Panel]) -> dict[int, list[Panel]]:
-    scores: dict[int, list[Panel]] = {}
-    for panel in panels:
-        scores.setdefault(panel.fold, []).append(panel)
-    return scores
-
-
-def _choose(training: list[Panel], validating: list[Panel], test_negatives: int) -> Link:
-    if any(panel.scores.sum().isnan() for panel in training + validating):
+def _choose(positives: Tensor, top: float, seen: _Counts, held: _Counts, test_negatives: int) -> Link:
+    if (seen.mismatched.sum() + held.mismatched.sum()).isnan():
         return Link(0.0, 1.0, torch.full((2,), torch.nan))  # the pipeline refuses to report it
-    positives = torch.cat([panel.scores.diagonal() for panel in training]).cpu().double()
-    top = float(min(positives.max(), positives.quantile(0.999) + SPAN / 4))  # a wild pair must not drag the grid
     grid = torch.linspace(-SPAN, 0, CELLS, dtype=torch.float64)
-    seen, held = _count(training, top), _count(validating, top)
     margin = 1 / float(held.true.sum())
 
     # ψ is fitted as if a few negatives scored at its very top, so that no one test pair can ruin a fold.
@@ -120,15 +116,20 @@ def _ceiling(grid: Tensor, counts: _Counts) -> float:
     return float(grid[1 + bounds[1:].argmax()])
 
 
-def _count(panels: list[Panel], top: float) -> _Counts:
+def _count(panels: Iterable[Panel], tops: Sequence[float]) -> list[_Counts]:
+    """Each fold's histograms, which end at its top. A score that is NaN makes them NaN."""
     half_cell = SPAN / (CELLS - 1) / 2
 
     def histogram(scores: Tensor) -> Tensor:
-        return (scores - top).clamp_(-SPAN, 0).histc(CELLS, -SPAN - half_cell, half_cell).cpu().double()
+        return scores.histc(CELLS, -SPAN - half_cell, half_cell).cpu().double()
 
-    true = histogram(torch.cat([panel.scores.diagonal() for panel in panels]))
-    every = torch.stack([histogram(panel.scores) for panel in panels]).sum(0)
-    return _Counts(true, every - (1 - panels[0].own_weight) * true)
+    counts = [_Counts(*torch.zeros(2, CELLS, dtype=torch.float64)) for _ in tops]
+    for panel in panels:
+        scores = panel.scores.sub_(tops[panel.fold]).clamp_(-SPAN, 0)
+        true = histogram(scores.diagonal()) * (torch.nan if scores.sum().isnan() else 1)
+        counts[panel.fold].true.add_(true)
+        counts[panel.fold].mismatched.add_(histogram(scores) - (1 - panel.own_weight) * true)
+    return counts
 
 
 def _bend(grid: Tensor, counts: _Counts, positives: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ number of negatives, which is all that they can certify.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -48,14 +49,22 @@ def score_held_out(
     scorer: Scorer,
     pairs: Pairs,
     folds: Sequence[Fold],
+    ensemble: int,
     check_stop: Callable[[], None],
 ) -> list[FoldScores]:
-    neighbours = [_neighbours(pairs, fold.test) for fold in folds]
-    sums: list[list[_Sums]] = [[] for _ in folds]
-    for panel in scorer.panels(critic, [fold.test for fold in folds]):
+    """`links` and `folds` have an entry for each member of each fold's ensemble, and the answer one for each fold."""
+    neighbours = [_neighbours(pairs, fold.test) for fold in folds[::ensemble]]
+    sums: list[list[_Sums]] = [[] for _ in neighbours]
+    panels = scorer.panels(critic, [fold.test for fold in folds])
+    for first in panels:
         check_stop()
-        sums[panel.fold].append(_sum_panel(panel, links[panel.fold], neighbours[panel.fold]))
-    return [_pool(panels) for panels in sums]
+        # The bound is concave in T, so the members' mean scores at least as well as they do on average.
+        scores = links[first.fold](first.scores)
+        for other in islice(panels, ensemble - 1):
+            scores += links[other.fold](other.scores)
+        fold = first.fold // ensemble
+        sums[fold].append(_sum_panel(first._replace(scores=scores.div_(ensemble)), neighbours[fold]))
+    return [_pool(own) for own in sums]
 
 
 class _Neighbours(NamedTuple):
@@ -84,8 +93,8 @@ def _weigh(ratios: Tensor, panel: Panel, neighbours: _Neighbours | None) -> Tens
     return far.sum(1)
 
 
-def _sum_panel(panel: Panel, link: Link, neighbours: _Neighbours | None) -> _Sums:
-    scores, count = link(panel.scores), len(panel.rows)
+def _sum_panel(panel: Panel, neighbours: _Neighbours | None) -> _Sums:
+    scores, count = panel.scores, len(panel.rows)
     rotated = torch.cat([scores, scores], 1).as_strided((count, count), (2 * count + 1, 1))  # [i, s] = T(xᵢ, yᵢ₊ₛ)
     ratios = scores.exp_()
     weight = _weigh(ratios, panel, neighbours)

@@ -1,8 +1,9 @@
 """Scores rows against each other in panels of bounded size, so that memory does not grow with the data."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from mine.model.features import Features
 from mine.nn.critics import Critic
+
+MIN_RIVALS = 128
 
 
 class Panel(NamedTuple):
@@ -28,6 +31,10 @@ class Scorer:
     has_label: bool  # by which the folds are balanced
     is_shuffled: bool  # if not, the rows keep the order of their groups or of time
 
+    def sparing(self, rivals: float) -> Self:
+        """The same, with about this many negatives a row, if that is fewer."""
+        return replace(self, negatives=min(self.negatives, 2 ** math.ceil(math.log2(max(rivals, MIN_RIVALS)))))
+
     def panels(self, critic: Critic, rows: Sequence[np.ndarray], size: int | None = None) -> Iterator[Panel]:
         """Deals each fold's rows out, so that every panel spans all of its groups, or all of its time."""
         size = min(size or self.negatives, self.negatives) + 1
@@ -43,16 +50,22 @@ class Scorer:
                     yield Panel(fold, own, scores[fold, : len(own), : len(own)], self.has_label / counts[fold])
 
     @torch.no_grad()
-    def _score_all(self, critic: Critic, rows: np.ndarray) -> Tensor:
+    def embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        """(folds, n) indices -> u and v, (folds, n, D)."""
         step = min(self.x.chunk_rows, self.y.chunk_rows, 1024)
-        chunks = [self._embed(critic, rows[:, start : start + step]) for start in range(0, rows.shape[1], step)]
+        chunks = [self._embed_chunk(critic, rows[:, start : start + step]) for start in range(0, rows.shape[1], step)]
         u, v = (torch.cat(parts, 1) for parts in zip(*chunks, strict=True))
+        return u, v
+
+    @torch.no_grad()
+    def _score_all(self, critic: Critic, rows: np.ndarray) -> Tensor:
+        u, v = self.embed(critic, rows)
         scores = u.new_empty(*rows.shape, rows.shape[1], dtype=torch.float32)
         for block, own in zip(scores.split(self.block_size, 1), u.split(self.block_size, 1), strict=True):
             block.copy_(critic.score_all(own, v))
         return scores
 
-    def _embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _embed_chunk(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         return critic.embed(*(side.take(rows).to(side.device) for side in (self.x, self.y)))
 
 

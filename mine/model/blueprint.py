@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mine.data.settings import Frozen
 from mine.model.encoders import Inputs, build_encoder
+from mine.nn.correction import CorrectedCritic
 from mine.nn.critics import Critic, JointCritic, SeparableCritic
 from mine.nn.layers import PerCopy
 from mine.nn.residual import LabelCritic, ResidualCritic
@@ -33,12 +34,28 @@ class Blueprint(Frozen):
     copies: int
     start_width: int
     classes: int  # above 0, the critic takes y's codes and is normalised over them
+    is_corrected: bool = False
+
+    @property
+    def can_be_corrected(self) -> bool:
+        """Against a label there is nothing to correct: the critic is a classifier already."""
+        return self.critic.name == "residual" and bool(self.critic.correction) and not self.classes
 
     def build(self, start: Start | None = None) -> Critic:
         """Without a start, the critic is a shell for `load_state_dict`."""
         start = start or self._blank_start()
         critic = self._critic(start.correlations)
-        return LabelCritic(critic, start.classes, start.log_prior, start.jitter) if self.classes else critic
+        if self.classes:
+            return LabelCritic(critic, start.classes, start.log_prior, start.jitter)
+        return self.with_correction(critic) if self.is_corrected else critic
+
+    def with_correction(self, critic: Critic) -> CorrectedCritic:
+        assert self.critic.name == "residual"
+        return CorrectedCritic(critic, self._components + 2, self.critic.correction, self.copies)
+
+    @property
+    def _components(self) -> int:
+        return max(self.critic.features, self.start_width + FREE_COMPONENTS)
 
     def _critic(self, correlations: Tensor) -> Critic:
         width = self.critic.features
@@ -46,7 +63,7 @@ class Blueprint(Frozen):
             return JointCritic(*self._encoders(width), width, width, self.critic.hidden, self.copies)
         if self.critic.name == "separable":
             return SeparableCritic(*self._encoders(width))
-        width = max(width, self.start_width + FREE_COMPONENTS)
+        width = self._components
         correlations = nn.functional.pad(correlations, (0, width - self.start_width))
         return ResidualCritic(*self._encoders(width + 1), correlations, self.start_width)
 

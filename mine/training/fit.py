@@ -31,6 +31,7 @@ class Outlets(NamedTuple):
     logger: Logger | None
     checkpoints: Checkpoints | None
     name: str  # of the checkpoint
+    title: str = "Training"  # of the progress bar
 
     def check_stop(self) -> None:
         if self.checkpoints:
@@ -42,19 +43,32 @@ class Trained(NamedTuple):
     curves: Curves
     recent_gain: float
     health: dict[str, Any]
+    bounds: list[float]  # each fold's best on its validation rows
+    has_improved: bool  # on the first weights, in any fold
 
 
-def fit(model: Model, scorer: Scorer, folds: Sequence[Fold], settings: Settings, outlets: Outlets) -> Trained:
+def fit(
+    model: Model,
+    scorer: Scorer,
+    folds: Sequence[Fold],
+    settings: Settings,
+    outlets: Outlets,
+    left_out: Sequence[bool] = (),
+) -> Trained:
+    """Folds that are `left_out` keep their first weights."""
     training, checkpoints = settings.training, outlets.checkpoints
     module = CriticModule(model.critic, len(folds), settings, model.x.device)
     selection = _selection(module, scorer, folds, training)
+    for stopping, is_left_out in zip(selection.stopping, left_out, strict=False):
+        stopping.is_done = is_left_out
     health = GradientHealth(settings.health, checkpoints.folder if checkpoints else None)
     parts: dict[str, Any] = {"module": module, "optimizer": module.optimizer, "selection": selection, "health": health}
 
     def snapshot() -> dict[str, Any]:
         return {name: part.state_dict() for name, part in parts.items()}
 
-    callbacks: list[Callback] = [health, selection, Progress(selection, training.max_steps, settings.progress)]
+    progress = Progress(selection, training.max_steps, outlets.title, settings.progress)
+    callbacks: list[Callback] = [health, selection, progress]
     if checkpoints:
         callbacks.append(checkpoints.callback(outlets.name, snapshot))
     with quiet_lightning():
@@ -71,7 +85,8 @@ def fit(model: Model, scorer: Scorer, folds: Sequence[Fold], settings: Settings,
             _run(trainer, module, Batches(model.x, model.y, order, range(module.steps_done, training.max_steps)))
             if checkpoints:
                 checkpoints.save(outlets.name, snapshot())
-    return Trained(selection.best, selection.curves, selection.recent_gain, health.summary())
+    bounds, has_improved = [own.best for own in selection.stopping], any(own.best_step for own in selection.stopping)
+    return Trained(selection.best, selection.curves, selection.recent_gain, health.summary(), bounds, has_improved)
 
 
 def _selection(module: CriticModule, scorer: Scorer, folds: Sequence[Fold], training: TrainingSettings) -> Selection:

@@ -17,12 +17,12 @@ from mine.training.selection import Selection
 class Progress(Callback):
     """Curves are means over the folds. Nothing is read from the device between validations."""
 
-    def __init__(self, selection: Selection, max_steps: int, show_bar: bool) -> None:
-        self._selection, self._max_steps, self._show_bar = selection, max_steps, show_bar
+    def __init__(self, selection: Selection, max_steps: int, title: str, show_bar: bool) -> None:
+        self._selection, self._max_steps, self._title, self._show_bar = selection, max_steps, title, show_bar
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._bar = tqdm(
-            desc="Training",
+            desc=self._title,
             total=self._max_steps,
             initial=self._selection.module.steps_done,
             unit="step",
@@ -64,18 +64,20 @@ class Progress(Callback):
         return {key: float(torch.stack(parts).mean()) for key, parts in values.items()}
 
 
-class Prefixed(Logger):
-    """Keeps the curves of a second fit apart from those of the first."""
+class Relabelled(Logger):
+    """Keeps the curves of a later fit clear of an earlier one's: under other names, or after its `first_step`."""
 
     name = "mine"
     version = 0
 
-    def __init__(self, logger: Logger, prefix: str) -> None:
+    def __init__(self, logger: Logger, prefix: str = "", first_step: int = 0) -> None:
         super().__init__()
-        self._logger, self._prefix = logger, prefix
+        self._logger, self._prefix, self._first_step = logger, prefix, first_step
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        self._logger.log_metrics({self._prefix + key: value for key, value in metrics.items()}, step)
+        if step or not self._first_step:  # the earlier fit has logged the step at which they meet
+            named = {self._prefix + key: value for key, value in metrics.items()}
+            self._logger.log_metrics(named, self._first_step + (step or 0))
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         self._logger.log_hyperparams(params, *args, **kwargs)

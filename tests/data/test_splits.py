@@ -30,6 +30,17 @@ def test_every_row_is_tested_once_and_never_trained_on_in_that_fold(rows, count,
     assert all(sum(map(len, fold)) == rows for fold in folds)
 
 
+@pytest.mark.parametrize("fields", [{}, {"groups": np.arange(400) // 4}, {"time_gap": 3}])
+def test_an_ensemble_shares_its_test_rows_and_takes_turns_to_validate(fields):
+    folds = make_folds(plain(400, **fields), 5, 0.2, seed=0, ensemble=3)
+    for member in range(3):
+        assert_sound(folds[member::3], 400)
+    for members in zip(folds[::3], folds[1::3], folds[2::3], strict=True):
+        assert members[0].test.tolist() == members[1].test.tolist() == members[2].test.tolist()
+        validating = np.unique([member.validation for member in members])
+        assert len(validating) == len(members[0].validation) * (1 if "time_gap" in fields else 3)
+
+
 def test_the_seed_decides():
     first, again, other = (make_folds(plain(100), 5, 0.2, seed)[0].test for seed in (0, 0, 1))
     assert first.tolist() == again.tolist() != other.tolist()

@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 
+import mine
 from tests.end_to_end.processes import (
     SMALL,
     STEPS,
@@ -19,6 +20,7 @@ from tests.end_to_end.processes import (
     statuses,
     wait_until,
 )
+from tests.helpers import skewed
 
 SAVING = ["checkpoint_seconds=0", "output_dir=out"]  # a checkpoint at each step, so the nth one is step n
 JOB = [*SMALL, *SAVING]
@@ -102,6 +104,21 @@ def test_both_fits_of_a_conditional_estimate_resume_exactly_in_fp16(tmp_path):
     assert len(list(tmp_path.glob("out/checkpoints/*.ckpt"))) == 2
     Train(tmp_path, *job).ends_with(0)
     assert numbers(tmp_path / "out") == numbers(tmp_path / "straight")
+
+
+def test_a_stop_in_the_correction_changes_nothing(tmp_path):
+    np.savez(tmp_path / "data.npz", **dict(zip("xy", skewed(2000), strict=True)))
+    job = ["data=file", "data.path=data.npz", *STEPS, *SAVING, "training.max_steps=100", "training.ensemble=2"]
+    Train(tmp_path, *job, "checkpoint_seconds=30", "output_dir=straight").ends_with(0)
+    assert mine.load_critic(tmp_path / "straight").blueprint.is_corrected
+
+    Train(tmp_path, *job, tripwire=Tripwire("os.rename", "correction.ckpt", 13, signal.SIGTERM)).ends_with(75)
+    Train(tmp_path, *job, tripwire=Tripwire("os.rename", "correction.ckpt", 13, signal.SIGKILL)).ends_with(-9)
+    Train(tmp_path, *job).ends_with(0)
+    assert numbers(tmp_path / "out") == numbers(tmp_path / "straight")
+    assert curves(tmp_path / "out") == curves(tmp_path / "straight")
+    logged = [step for name, step, _ in curves(tmp_path / "out") if name == "bound/validation"]
+    assert logged == mine.Result.read(tmp_path / "out").curves.steps
 
 
 def fill_the_disk():

@@ -31,13 +31,13 @@ class GaussianCritic(SeparableCritic):
         return self.scale * u, v
 
 
-def held_out(x, y, rho, groups=None, negatives=2048, is_calibrated=False, scale=1):
+def held_out(x, y, rho, groups=None, negatives=2048, is_calibrated=False, scale=1, ensemble=1):
     pairs = pairs_of(x, y, groups=groups)
-    folds = make_folds(pairs, 2, 0.2, seed=0)
-    sides = (Features(side, [RawMap(())] * 2, torch.device("cpu")) for side in (pairs.x, pairs.y))
+    folds = make_folds(pairs, 2, 0.2, seed=0, ensemble=ensemble)
+    sides = (Features(side, [RawMap(())] * len(folds), torch.device("cpu")) for side in (pairs.x, pairs.y))
     scorer, critic = Scorer(*sides, negatives, 100, False, pairs.are_independent), GaussianCritic(rho, scale)
-    links = calibrate(critic, scorer, folds) if is_calibrated else [IDENTITY] * 2
-    return pairs, score_held_out(critic, links, scorer, pairs, folds, lambda: None)
+    links = calibrate(critic, scorer, folds, bound=1) if is_calibrated else [IDENTITY] * len(folds)
+    return pairs, score_held_out(critic, links, scorer, pairs, folds, ensemble, lambda: None)
 
 
 def bound(folds):
@@ -61,6 +61,15 @@ def test_small_panels_count_every_row_once_and_add_no_bias():
     (_, small), (_, large) = held_out(x, y, 0.99, negatives=64), held_out(x, y, 0.99)
     assert sorted(np.concatenate([fold.rows for fold in small])) == list(range(6000))
     assert bound(small) == pytest.approx(bound(large), abs=0.02)
+
+
+def test_an_ensemble_is_scored_as_the_mean_of_its_members():
+    x, y = (side.clip(-3, 3) for side in gaussian(1, 0.8, 600))
+    scales = torch.tensor([0.5, 1.5, 1.2, 0.8]).reshape(4, 1, 1)
+    _, together = held_out(x, y, 0.8, negatives=64, scale=scales, ensemble=2)
+    _, exact = held_out(x, y, 0.8, negatives=64)
+    for ours, theirs in zip(together, exact, strict=True):
+        assert ours.pointwise == pytest.approx(theirs.pointwise, abs=1e-4)
 
 
 def test_the_interval_covers_the_bound():

@@ -17,12 +17,12 @@ from mine.training.batches import RowOrder
 from mine.training.fit import Outlets
 from mine.training.stopping import Stopping
 from tests.data.helpers import pairs_of
-from tests.helpers import BRIEF, gaussian, normal
+from tests.helpers import BRIEF, normal, skewed
 
 
 def test_a_folds_critic_owes_nothing_to_its_test_rows():
-    x, y = gaussian(1, 0.8, 900)
-    pairs, settings = pairs_of(x, y**2), compose(["preset=fast", "training.max_steps=60"])
+    x, y = skewed(1500)
+    pairs, settings = pairs_of(x, y**2), compose(["preset=fast", "training.max_steps=120"])
     folds = make_folds(pairs, 3, 0.2, seed=0)
     changed = y**2
     changed[folds[0].test] = np.roll(changed[folds[0].test], 1)
@@ -31,6 +31,7 @@ def test_a_folds_critic_owes_nothing_to_its_test_rows():
         for own in (pairs, replace(pairs, y=pairs_of(x, changed).y))
     )
     assert first.blueprint == second.blueprint
+    assert first.blueprint.is_corrected
     same = [
         all(map(torch.equal, tensors_of_copy(first.network, fold), tensors_of_copy(second.network, fold)))
         for fold in range(3)

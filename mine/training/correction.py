@@ -1,0 +1,78 @@
+"""The second fit: freezes the trained critic, and trains a correction on top of it where one can help."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mine.data.splits import Fold
+from mine.evaluation.panels import Scorer
+from mine.model.assembly import Model
+from mine.settings import PlainBound, Settings
+from mine.training.fit import Outlets, Trained, fit
+from mine.training.module import seed_torch
+from mine.training.progress import Relabelled
+
+MIN_ROWS = 500  # for training
+MAX_ROWS = 2048  # for standardising
+MIN_BOUND, MAX_BOUND = 0.05, 5.5  # nats. Below there is no bump to shape, and above a batch has no near negatives
+NEGATIVES = 2  # a row, in training
+
+
+def correct(
+    model: Model, first: Trained, scorer: Scorer, folds: Sequence[Fold], settings: Settings, outlets: Outlets
+) -> Trained:
+    """Both fits as one. The first critic stays, unless some fold's validation rows prefer its correction."""
+    rows = min(MAX_ROWS, *(len(fold.train) for fold in folds))
+    left_out = [not MIN_BOUND < bound < MAX_BOUND for bound in first.bounds]
+    if not model.blueprint.can_be_corrected or rows < MIN_ROWS or all(left_out):
+        return first
+    seed_torch([settings.seed], model.x.device)
+    critic = model.blueprint.with_correction(first.critic).to(model.x.device)
+    critic.standardise(*scorer.embed(first.critic, np.stack([fold.train[:rows] for fold in folds])))
+    logger = outlets.logger and Relabelled(outlets.logger, first_step=first.curves.steps[-1])
+    second = fit(
+        model._replace(critic=critic),
+        corrected_scorer(scorer, first),
+        folds,
+        _settings(settings),
+        Outlets(logger, outlets.checkpoints, f"{outlets.name}-correction", "Correcting"),
+        left_out,
+    )
+    return Trained(
+        second.critic if second.has_improved else first.critic,
+        first.curves.followed_by(second.curves),
+        max(first.recent_gain, second.recent_gain),
+        _joined(first.health, second.health),
+        list(map(max, first.bounds, second.bounds)),
+        first.has_improved or second.has_improved,
+    )
+
+
+def corrected_scorer(scorer: Scorer, trained: Trained) -> Scorer:
+    """A corrected critic runs once a pair, so it meets no more negatives than its bound calls for."""
+    return scorer.sparing(8 * math.exp(max(trained.bounds)))
+
+
+def _settings(settings: Settings) -> Settings:
+    """The drawn negatives weigh about the same, so the partition sum is steady without a moving average."""
+    training = settings.training
+    own = {
+        "negatives": NEGATIVES,
+        "learning_rate": 2.5 * training.learning_rate,
+        "max_steps": -(-training.max_steps // 2),
+        "patience": -(-training.patience // 6),
+    }
+    return settings.model_copy(update={"training": training.model_copy(update=own), "bound": PlainBound(name="dv")})
+
+
+def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """One health summary for two fits."""
+    told = {warning["code"] for warning in first["warnings"]}
+    return {
+        **second,
+        **{key: first[key] + second[key] for key in ("steps", "skipped_steps")},
+        "warnings": first["warnings"] + [warning for warning in second["warnings"] if warning["code"] not in told],
+        "notes": list(dict.fromkeys(first["notes"] + second["notes"])),
+    }
