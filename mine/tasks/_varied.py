@@ -86,6 +86,21 @@ def spread(reach: float = 2.0) -> Task:
     return Task("spread", draw, lambda: normal_channel_mi(0.0, np.exp(midpoints(-reach, reach, 500))))
 
 
+def delay(scale: float = 0.3) -> Task:
+    """y = x + exponential noise, in each of two dimensions: an edge on one side and a tail on the other."""
+
+    def draw(rng: np.random.Generator, rows: int) -> Sample:
+        x = rng.normal(size=(rows, 2))
+        return x, x + rng.exponential(scale, x.shape)
+
+    def truth() -> float:
+        delays = midpoints(0, 30 * scale, 3000)
+        weights = np.exp(-delays / scale)
+        return 2 * (mixture_entropy(delays, 1.0, weights / weights.sum()) - 1 - np.log(scale))
+
+    return Task("delay", draw, truth)
+
+
 def product(noise: float = 0.3) -> Task:
     """y = x₁x₂ + noise, beside two idle columns. Given x₁ alone, y is N(0, x₁² + noise²)."""
 
@@ -174,6 +189,7 @@ TASKS = [
     ring(),
     clusters(),
     spread(),
+    delay(),
     product(),
     parity(),
     poisson_counts(),

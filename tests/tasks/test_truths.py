@@ -100,6 +100,7 @@ def turning_ellipse(x, y):
 
 
 RATIOS = {
+    "delay": lambda x, y: (stats.expon.pdf(y - x, scale=0.3) / stats.exponnorm.pdf(y, 0.3)).prod(1),
     "1v1-normal-0.75": correlated(0.75),
     "1v1-additive-0.1": additive(0.1),
     "1v1-additive-0.75": additive(0.75),
