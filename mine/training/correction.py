@@ -56,7 +56,7 @@ def corrected_scorer(scorer: Scorer, trained: Trained) -> Scorer:
 
 
 def _settings(settings: Settings) -> Settings:
-    """The drawn negatives weigh about the same, so the partition sum is steady without a moving average."""
+    """The drawn negatives weigh about the same, so they need no moving average. So short a fit repays no compiling."""
     training = settings.training
     own = {
         "negatives": NEGATIVES,
@@ -64,7 +64,8 @@ def _settings(settings: Settings) -> Settings:
         "max_steps": -(-training.max_steps // 2),
         "patience": -(-training.patience // 6),
     }
-    return settings.model_copy(update={"training": training.model_copy(update=own), "bound": PlainBound(name="dv")})
+    changes = {"training": training.model_copy(update=own), "bound": PlainBound(name="dv"), "compile": False}
+    return settings.model_copy(update=changes)
 
 
 def _joined(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
