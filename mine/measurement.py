@@ -15,6 +15,7 @@ from mine.evaluation import notices
 from mine.evaluation.baselines import gaussian_estimate
 from mine.evaluation.calibration import calibrate
 from mine.evaluation.held_out import FoldScores, score_held_out
+from mine.evaluation.inference import units
 from mine.evaluation.panels import Scorer
 from mine.fitted import FittedCritic
 from mine.model.assembly import assemble
@@ -59,8 +60,9 @@ class Measurer:
         seed_torch([settings.seed], device)
         self._model = assemble(pairs.x, pairs.y, folds, settings, device, outlets.check_stop)
         evaluation = settings.evaluation
+        unit = None if pairs.are_independent else units(pairs)
         self._scorer = Scorer(
-            self._model.x, self._model.y, evaluation.negatives, evaluation.block_size, has_label, pairs.are_independent
+            self._model.x, self._model.y, evaluation.negatives, evaluation.block_size, has_label, unit
         )
         first = fit(self._model, self._scorer, folds, settings, outlets)
         self._trained = correct(self._model, first, self._scorer, folds, settings, outlets)

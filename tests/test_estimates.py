@@ -85,9 +85,10 @@ def test_a_sign_plus_noise_sorted_or_shuffled():
     assert not codes(ordered)
 
 
-def test_repeated_subjects_need_groups():
+@pytest.mark.parametrize("draw", [0, 60])  # in both, a few validation subjects favour an overfitted network
+def test_repeated_subjects_need_groups(draw):
     subject = np.repeat(np.arange(100), 20)
-    x, y = (normal(100, 2, seed=seed)[subject] + 0.01 * normal(2000, 2, seed=seed + 2) for seed in (0, 1))
+    x, y = (normal(100, 2, seed=draw + seed)[subject] + 0.01 * normal(2000, 2, seed=seed + 2) for seed in (0, 1))
     grouped = fast(x, y, groups=subject)
     assert abs(grouped.mi) < 0.1
     assert grouped.p_value > 0.05
@@ -98,7 +99,7 @@ def test_groups_widen_the_interval_of_a_real_dependence():
     subject = np.repeat(np.arange(150), 10)
     x, y = (side[subject] + 0.01 * normal(1500, 1, seed=i) for i, side in enumerate(gaussian(1, 0.9, 150, seed=5)))
     grouped, independent = brief(x, y, groups=subject), brief(*gaussian(1, 0.9, 1500))
-    assert grouped.interval[0] < 0.830 < grouped.interval[1] + 0.1
+    assert 0.2 < grouped.interval[0] < 0.830  # a critic overfits on near copies, so the bound is loose
     assert grouped.p_value < 0.001
     assert np.ptp(grouped.interval) > 2 * np.ptp(independent.interval)
 

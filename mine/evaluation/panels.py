@@ -29,7 +29,7 @@ class Scorer:
     negatives: int  # no panel gives a row more
     block_size: int
     has_label: bool  # by which the folds are balanced
-    is_shuffled: bool  # if not, the rows keep the order of their groups or of time
+    units: np.ndarray | None  # (N,): each row's group or stretch of time, whose order the folds keep; else None
 
     def sparing(self, rivals: float) -> Self:
         """The same, with about this many negatives a row, if that is fewer."""
@@ -39,7 +39,7 @@ class Scorer:
         """Deals each fold's rows out, so that every panel spans all of its groups, or all of its time."""
         size = min(size or self.negatives, self.negatives) + 1
         counts = [-(-len(own) // size) for own in rows]
-        decks = rows if self.is_shuffled else list(map(_shuffle_rounds, rows, counts))
+        decks = rows if self.units is None else list(map(_shuffle_rounds, rows, counts))
         for index in range(max(counts)):
             dealt = [deck[index::count] for deck, count in zip(decks, counts, strict=True)]
             # The folds are scored as one batch, so the shorter ones repeat rows, which are then cut off.

@@ -35,7 +35,8 @@ def held_out(x, y, rho, groups=None, negatives=2048, is_calibrated=False, scale=
     pairs = pairs_of(x, y, groups=groups)
     folds = make_folds(pairs, 2, 0.2, seed=0, ensemble=ensemble)
     sides = (Features(side, [RawMap(())] * len(folds), torch.device("cpu")) for side in (pairs.x, pairs.y))
-    scorer, critic = Scorer(*sides, negatives, 100, False, pairs.are_independent), GaussianCritic(rho, scale)
+    unit = None if pairs.are_independent else units(pairs)
+    scorer, critic = Scorer(*sides, negatives, 100, False, unit), GaussianCritic(rho, scale)
     links = calibrate(critic, scorer, folds, bound=1) if is_calibrated else [IDENTITY] * len(folds)
     return pairs, score_held_out(critic, links, scorer, pairs, folds, ensemble, lambda: None)
 
