@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from mine.evaluation.validation import Verdict
 
 PROGRESS = 0.003  # nats that count as progress
+RELATIVE_PROGRESS = 0.004  # or this share of the bound, if that is more
 GRACE = 0.25  # patience grows by this share of the steps taken, since late gains come slowly
+CATCH_UP = 1.5  # times the patience: the steps that a network has to draw level with its start
 
 
 @dataclass
@@ -27,9 +29,12 @@ class Stopping:
         if self.is_done:
             return False
         # The start sets no milestone: a network that is still catching up with it is making progress.
-        if step and verdict.bound > self.milestone + PROGRESS + verdict.doubt:
+        progress = max(PROGRESS, RELATIVE_PROGRESS * verdict.bound)
+        if step and verdict.bound > self.milestone + progress + verdict.doubt:
             self.milestone, self.milestone_step = verdict.bound, step
-        self.is_done = step - self.milestone_step >= self.patience + GRACE * self.milestone_step
+        is_stalled = step - self.milestone_step >= self.patience + GRACE * self.milestone_step
+        is_behind = not self.best_step and verdict.bound < self.best - progress
+        self.is_done = is_stalled or (is_behind and step >= CATCH_UP * self.patience)
         margin = verdict.doubt if self.best_step else self.luck + math.sqrt(verdict.doubt)
         if not verdict.bound > self.best + margin:
             return False

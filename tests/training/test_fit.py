@@ -66,8 +66,11 @@ def test_a_batch_depends_on_seed_step_and_rank_alone(rows, size, ranks, step):
 @pytest.mark.parametrize(
     ("bounds", "best_step", "last_step"),
     [
-        ([1.0, 1.005, 1.0, 0.9, 0.8, 2.0], 0, 40),  # luck does not beat the start, and what comes too late is ignored
-        ([1.0, 0.5, 0.7, 0.9, 1.1, 1.0, 1.0, 1.0], 40, 70),  # catching up is progress
+        ([1.0, 1.005, 1.0, 1.0, 1.0, 2.0], 0, 40),  # luck does not beat the start, and what comes too late is ignored
+        ([1.0, 0.5, 0.9, 1.1, 1.0, 1.0, 1.0], 30, 60),  # catching up is progress
+        ([1.0, 0.5, 0.7, 0.9, 1.1], 0, 30),  # but not for ever
+        ([0.0, 0.5, 0.505, 0.51, 0.51, 0.51, 0.51], 30, 60),
+        ([0.0, 5.0, 5.005, 5.01, 5.01], 30, 40),  # the same gains are no progress on a high bound
         ([0.0, 0.5, np.nan, np.nan, np.nan], 10, 40),
     ],
 )
