@@ -178,6 +178,12 @@ def test_an_ensemble_beats_one_critic_where_rows_are_scarce():
     assert len(four.fold_estimates) == len(one.fold_estimates)
 
 
+def test_training_on_a_small_table_ends_before_it_explodes():
+    result = mine.estimate(normal(200, 10), normal(200, 10, seed=1))
+    assert result.steps < 100
+    assert codes(result) == {"few_rows"}
+
+
 def test_a_short_run_says_that_it_is_undertrained():
     x, y = mine.tasks.get("clusters").sample(4000, seed=0)
     assert "undertrained" in codes(fast(x, y, "critic=separable", "training.max_steps=40", "training.validate_every=5"))

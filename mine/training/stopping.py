@@ -12,6 +12,7 @@ PROGRESS = 0.003  # nats that count as progress
 RELATIVE_PROGRESS = 0.004  # or this share of the bound, if that is more
 GRACE = 0.25  # patience grows by this share of the steps taken, since late gains come slowly
 CATCH_UP = 1.5  # times the patience: the steps that a network has to draw level with its start
+COLLAPSE = 1.0  # nats lost on validation rows, or half the bound if that is more
 
 
 @dataclass
@@ -32,7 +33,10 @@ class Stopping:
         progress = max(PROGRESS, RELATIVE_PROGRESS * verdict.bound)
         if step and verdict.bound > self.milestone + progress + verdict.doubt:
             self.milestone, self.milestone_step = verdict.bound, step
-        is_stalled = step - self.milestone_step >= self.patience + GRACE * self.milestone_step
+        # A network that has learned its rows by heart never recovers, and goes on to explode.
+        has_collapsed = verdict.bound < self.milestone - max(COLLAPSE, self.milestone / 2)
+        patience = self.patience / 8 if has_collapsed else self.patience
+        is_stalled = step - self.milestone_step >= patience + GRACE * self.milestone_step
         is_behind = not self.best_step and verdict.bound < self.best - progress
         self.is_done = is_stalled or (is_behind and step >= CATCH_UP * self.patience)
         margin = verdict.doubt if self.best_step else self.luck + math.sqrt(verdict.doubt)

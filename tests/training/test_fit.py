@@ -71,6 +71,8 @@ def test_a_batch_depends_on_seed_step_and_rank_alone(rows, size, ranks, step):
         ([1.0, 0.5, 0.7, 0.9, 1.1], 0, 30),  # but not for ever
         ([0.0, 0.5, 0.505, 0.51, 0.51, 0.51, 0.51], 30, 60),
         ([0.0, 5.0, 5.005, 5.01, 5.01], 30, 40),  # the same gains are no progress on a high bound
+        ([0.0, 0.5, -0.6], 10, 20),  # a collapse
+        ([0.0, 9.0, 7.5, 9.5, 9.5, 9.5, 9.5], 30, 60),  # and what is only noise on a high bound
         ([0.0, 0.5, np.nan, np.nan, np.nan], 10, 40),
     ],
 )
