@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import PurePath
 
-from mlflow import MlflowClient
+from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Run
 
 PARENT_TAG, SWEEP_TAG = "mlflow.parentRunId", "mine.sweep_key"
@@ -14,6 +14,15 @@ def attach(client: MlflowClient, run: Run, sweep: str) -> None:
     experiment = run.info.experiment_id
     parent = _parent(client, experiment, sweep)
     client.set_tag(run.info.run_id, PARENT_TAG, parent, synchronous=True)
+    try:
+        _update_status(client, experiment, parent)
+    except MlflowException:
+        if client.get_run(parent).info.lifecycle_stage == "active":
+            raise
+        attach(client, run, sweep)  # a sibling has just found an older parent, and deleted this one
+
+
+def _update_status(client: MlflowClient, experiment: str, parent: str) -> None:
     written = None
     while (status := _status(client, experiment, parent)) != written:  # a sibling may have ended meanwhile
         if status == "RUNNING":

@@ -165,6 +165,23 @@ def test_parents_made_in_a_race_are_merged(mirror):
     assert len(runs_of(mirror.client, "trial")) == 3
 
 
+def test_a_parent_that_a_sibling_merges_away_is_replaced(mirror, monkeypatch):
+    choose, older = sweeps._parent, []
+
+    def lose_the_race(client, experiment, sweep):
+        chosen = choose(client, experiment, sweep)
+        if not older:
+            tags = {sweeps.SWEEP_TAG: client.get_run(chosen).data.tags[sweeps.SWEEP_TAG]}
+            older.append(client.create_run(experiment, start_time=1, tags=tags).info.run_id)
+            choose(client, experiment, sweep)
+        return chosen
+
+    monkeypatch.setattr(sweeps, "_parent", lose_the_race)
+    tracker(sweep="s").close("FINISHED")
+    assert sent(mirror).data.tags["mlflow.parentRunId"] == older[0]
+    assert mirror.client.get_run(older[0]).info.status == "FINISHED"
+
+
 def test_what_the_user_deleted_stays_deleted(mirror):
     tracker().close("FINISHED")
     run = sent(mirror)
