@@ -67,7 +67,9 @@ def extremes():
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", extremes())
 def test_extreme_data(name, precision):
-    assert_no_alarm(*extremes()[name], [f"precision={precision}"])
+    # At 16 nats one rare negative can lift the average far above all other batches, so that warning would be true.
+    excused = ["health.muted_gradient=off"] if name == "16 nats" else []
+    assert_no_alarm(*extremes()[name], [f"precision={precision}", *excused])
 
 
 def test_a_nan_in_the_pipeline_is_traced(monkeypatch):
