@@ -19,9 +19,8 @@ from mine.evaluation.inference import units
 from mine.evaluation.panels import Scorer
 from mine.fitted import FittedCritic
 from mine.model.assembly import assemble
-from mine.nn.correction import CorrectedCritic
 from mine.settings import Settings
-from mine.training.correction import correct, corrected_scorer
+from mine.training.correction import correct
 from mine.training.fit import Outlets, Trained, fit
 from mine.training.hardware import local_device
 from mine.training.module import seed_torch
@@ -61,25 +60,21 @@ class Measurer:
         self._model = assemble(pairs.x, pairs.y, folds, settings, device, outlets.check_stop)
         evaluation = settings.evaluation
         unit = None if pairs.are_independent else units(pairs)
-        self._scorer = Scorer(
-            self._model.x, self._model.y, evaluation.negatives, evaluation.block_size, has_label, unit
-        )
-        first = fit(self._model, self._scorer, folds, settings, outlets)
-        self._trained = correct(self._model, first, self._scorer, folds, settings, outlets)
+        scorer = Scorer(self._model.x, self._model.y, evaluation.negatives, evaluation.block_size, has_label, unit)
+        first = fit(self._model, scorer, folds, settings, outlets)
+        self._blueprint, self._scorer, self._trained = correct(self._model, first, scorer, folds, settings, outlets)
 
     def measure(self) -> Measurement:
         if self._trained is None:
             return Measurement([_nothing(fold.test) for fold in self._folds[:: self._ensemble]], gaussian_mi=0.0)
         pairs, model, (critic, curves, recent_gain, health, bounds, _) = self._pairs, self._model, self._trained
-        is_corrected = isinstance(critic, CorrectedCritic)
-        scorer = corrected_scorer(self._scorer, self._trained) if is_corrected else self._scorer
-        links = calibrate(critic, scorer, self._folds, max(bounds))
-        scores = score_held_out(critic, links, scorer, pairs, self._folds, self._ensemble, self._check_stop)
+        links = calibrate(critic, self._scorer, self._folds, max(bounds))
+        scores = score_held_out(critic, links, self._scorer, pairs, self._folds, self._ensemble, self._check_stop)
         partitions = [fold.log_partition for fold in scores for _ in range(self._ensemble)]
         links = [replace(link, values=link.values - own) for link, own in zip(links, partitions, strict=True)]
         schemas = [schema_of(pairs.x), schema_of(pairs.y)]
-        blueprint = model.blueprint.model_copy(update={"is_corrected": is_corrected})
-        fitted = FittedCritic(critic.cpu(), blueprint, schemas, model.swapped, [model.x.maps, model.y.maps], links)
+        maps = [model.x.maps, model.y.maps]
+        fitted = FittedCritic(critic.cpu(), self._blueprint, schemas, model.swapped, maps, links)
         warnings = [
             *notices.saturation(scores, pairs),
             *notices.undertraining(recent_gain),

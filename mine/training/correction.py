@@ -9,6 +9,7 @@ import numpy as np
 from mine.data.splits import Fold
 from mine.evaluation.panels import Scorer
 from mine.model.assembly import Model
+from mine.model.blueprint import Blueprint
 from mine.settings import PlainBound, Settings
 from mine.training.fit import Outlets, Trained, fit
 from mine.training.module import seed_torch
@@ -22,35 +23,39 @@ NEGATIVES = 2  # a row, in training
 
 def correct(
     model: Model, first: Trained, scorer: Scorer, folds: Sequence[Fold], settings: Settings, outlets: Outlets
-) -> Trained:
-    """Both fits as one. The first critic stays, unless some fold's validation rows prefer its correction."""
+) -> tuple[Blueprint, Scorer, Trained]:
+    """Both fits as one, with the blueprint and the scorer that go with their critic.
+
+    The first critic stays, unless some fold's validation rows prefer its correction.
+    """
     rows = min(MAX_ROWS, *(len(fold.train) for fold in folds))
     left_out = [not MIN_BOUND < bound < MAX_BOUND for bound in first.bounds]
     if not model.blueprint.can_be_corrected or rows < MIN_ROWS or all(left_out):
-        return first
+        return model.blueprint, scorer, first
     seed_torch([settings.seed], model.x.device)
     critic = model.blueprint.with_correction(first.critic).to(model.x.device)
     critic.standardise(*scorer.embed(first.critic, np.stack([fold.train[:rows] for fold in folds])))
     logger = outlets.logger and Relabelled(outlets.logger, first_step=first.curves.steps[-1])
     second = fit(
         model._replace(critic=critic),
-        corrected_scorer(scorer, first),
+        _scorer(scorer, first),
         folds,
         _settings(settings),
         Outlets(logger, outlets.checkpoints, f"{outlets.name}-correction", "Correcting"),
         left_out,
     )
-    return Trained(
-        second.critic if second.has_improved else first.critic,
-        first.curves.followed_by(second.curves),
-        max(first.recent_gain, second.recent_gain),
-        _joined(first.health, second.health),
-        list(map(max, first.bounds, second.bounds)),
-        first.has_improved or second.has_improved,
+    both = second._replace(
+        curves=first.curves.followed_by(second.curves),
+        recent_gain=max(first.recent_gain, second.recent_gain),
+        health=_joined(first.health, second.health),
+        bounds=list(map(max, first.bounds, second.bounds)),
     )
+    if not second.has_improved:
+        return model.blueprint, scorer, both._replace(critic=first.critic)
+    return model.blueprint.model_copy(update={"is_corrected": True}), _scorer(scorer, both), both
 
 
-def corrected_scorer(scorer: Scorer, trained: Trained) -> Scorer:
+def _scorer(scorer: Scorer, trained: Trained) -> Scorer:
     """A corrected critic runs once a pair, so it meets no more negatives than its bound calls for."""
     return scorer.sparing(8 * math.exp(max(trained.bounds)))
 

@@ -29,8 +29,8 @@ class Stopping:
         """Takes in the verdict after `step` steps."""
         if self.is_done:
             return False
-        # The start sets no milestone: a network that is still catching up with it is making progress.
         progress = max(PROGRESS, RELATIVE_PROGRESS * verdict.bound)
+        # The start sets no milestone: a network that is still catching up with it is making progress.
         if step and verdict.bound > self.milestone + progress + verdict.doubt:
             self.milestone, self.milestone_step = verdict.bound, step
         # A network that has learned its rows by heart never recovers, and goes on to explode.
