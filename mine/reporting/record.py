@@ -60,9 +60,9 @@ class Record:
         except OSError:
             return 0
 
-    def job_has_ended(self) -> bool:
+    def job_has_ended(self, within_seconds: float = 0) -> bool:
         try:
-            with FileLock(self.job_lock.lock_file, timeout=0):
+            with FileLock(self.job_lock.lock_file, timeout=within_seconds):
                 return True
         except Timeout:
             return False

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from mine.reporting.mirror import Mirror
 
 SECONDS_BETWEEN_ROUNDS = 2.0
+SECONDS_FOR_JOB_TO_DIE = 15.0
 SECONDS_TO_OUTLIVE_JOB = 30.0
 
 
@@ -36,12 +38,18 @@ class Relay:
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
         self._prepare()
-        job_lives = True
-        while job_lives:
-            job_lives = self._take_requests()
+        while self._take_requests():
             for folder, sent in list(self.watched.items()):
-                if not job_lives or sent != Record(Path(folder)).size():
+                if sent != Record(Path(folder)).size():
                     self._send(folder)
+        self._send_last_words()
+
+    def _send_last_words(self) -> None:
+        """A dying job's pipe can close before its locks are freed, and a run sent in between would stay RUNNING."""
+        deadline = time.monotonic() + SECONDS_FOR_JOB_TO_DIE
+        for folder in list(self.watched):
+            Record(Path(folder)).job_has_ended(within_seconds=max(0.0, deadline - time.monotonic()))
+            self._send(folder)
 
     def _listen(self) -> None:
         for line in sys.stdin:
@@ -59,6 +67,7 @@ class Relay:
         self._report()
 
     def _take_requests(self) -> bool:
+        """Returns whether the job is still there to make more."""
         try:
             request = self.requests.get(timeout=SECONDS_BETWEEN_ROUNDS)
             while request is not None:

@@ -33,14 +33,16 @@ sys.exit(any(job.exitcode for job in jobs))
 """
 
 DOOMED_JOB = """
-import os, signal
+import os, signal, sys, time
 from mine.reporting.tracking import Tracker
 
 tracker = Tracker("out", "doomed", None, {})
 assert tracker.run_id
 tracker.log_metrics({"bound": 1}, 7)
-os.killpg(0, signal.SIGKILL)
 """
+KILL = "os.killpg(0, signal.SIGKILL)"
+# The system may close a dying job's pipe before it frees its lock. This widens the gap.
+SLOW_DEATH = f"tracker._courier._process.stdin.close(); time.sleep(1); {KILL}"
 
 
 def test_eight_jobs_on_a_new_store_give_eight_runs_under_one_parent(here):
@@ -56,9 +58,14 @@ def test_eight_jobs_on_a_new_store_give_eight_runs_under_one_parent(here):
     assert [run.info.status for run in runs] == 9 * ["FINISHED"]
 
 
-def test_a_job_killed_outright_is_marked_killed_with_its_last_step(embedded):
-    done = subprocess.run([sys.executable, "-c", DOOMED_JOB], start_new_session=True, check=False)
-    assert done.returncode == -signal.SIGKILL
+@pytest.mark.parametrize(
+    ("ending", "exit_code"),
+    [(KILL, -signal.SIGKILL), (SLOW_DEATH, -signal.SIGKILL), ("sys.exit(9)", 9)],
+    ids=["killed outright", "slow to die", "exits"],
+)
+def test_a_job_that_never_closes_its_run_is_marked_killed_with_its_last_step(embedded, ending, exit_code):
+    done = subprocess.run([sys.executable, "-c", DOOMED_JOB + ending], start_new_session=True, check=False)
+    assert done.returncode == exit_code
     client = MlflowClient(embedded)
     (run,) = wait_until(lambda: [run for run in runs_of(client, "doomed") if run.info.status != "RUNNING"])
     assert run.info.status == "KILLED"
