@@ -11,13 +11,16 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-PACKAGES = ("mine-mi", "torch", "lightning", "hydra-core", "mlflow", "numpy", "scipy", "scikit-learn", "pandas")
+PACKAGES = ("mine-mi", "lightning", "hydra-core", "mlflow", "numpy", "scipy", "scikit-learn", "pandas")
 CHECKOUT = Path(__file__).parents[2]
 
 
 @cache
 def provenance() -> dict[str, str]:
+    import torch  # slow, and the dashboard never needs it
+
     tags = {"version.python": platform.python_version(), "mlflow.source.name": Path(sys.argv[0]).name, **_git()}
+    tags["version.torch"] = str(torch.__version__)  # with the build, such as +cu130, which metadata can leave out
     for package in PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             tags[f"version.{package}"] = metadata.version(package)
