@@ -1,39 +1,14 @@
 """Two real gloo ranks, of which only the second meets a fault."""
 
-import json
 import math
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-
-def run_two_ranks(folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tests.health.two_ranks", folder],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | world | {"RANK": rank, "LOCAL_RANK": rank},
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [process.wait(timeout=240) for process in ranks] == [0, 0]
-    finally:
-        for process in ranks:
-            process.kill()
-    return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(2)]
+from tests.ranks import run_two_ranks
 
 
 def test_a_bad_step_on_one_rank_is_skipped_on_all(tmp_path):
-    first, second = run_two_ranks(tmp_path)
+    first, second = run_two_ranks("tests.health.two_ranks", tmp_path)
     assert first == second
     assert all(math.isfinite(weight) for outcome in first.values() for weight in outcome["weights"])
     assert (first["healthy"]["warnings"], first["healthy"]["skipped_steps"]) == ([], 0)

@@ -1,9 +1,6 @@
-"""Run as two ranks by test_distributed.py: faults on rank 1 alone. Each rank writes what it saw."""
+"""Run as two ranks by test_distributed.py: faults on rank 1 alone. Each rank reports what it saw."""
 
-import json
-import os
 import sys
-from pathlib import Path
 
 import torch
 from lightning.pytorch.strategies import DDPStrategy
@@ -11,8 +8,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from mine import EMALogMeanExp, GradientHealth, GradientHealthError
 from mine.health import guard
 from tests.health.helpers import Net, batches, fit, fused
-
-RANK = int(os.environ["RANK"])
+from tests.ranks import be_a_rank
 
 
 def train(data, finish=None, **options):
@@ -26,25 +22,25 @@ def train(data, finish=None, **options):
     return outcome | {"weights": torch.cat([parameter.flatten() for parameter in model.parameters()]).tolist()}
 
 
-def scenarios():
-    good = batches(14, seed=RANK)
+def scenarios(rank):
+    good = batches(14, seed=rank)
 
     def infinite_loss(net, loss):
-        return loss + (torch.inf if (RANK, net.index) == (1, 3) else 0)
+        return loss + (torch.inf if (rank, net.index) == (1, 3) else 0)
 
     def nan_gradient(net, loss):
-        return loss + ((loss - loss).sqrt() if (RANK, net.index) == (1, 3) else 0)
+        return loss + ((loss - loss).sqrt() if (rank, net.index) == (1, 3) else 0)
 
-    yield "healthy", train(batches(50, seed=RANK))
+    yield "healthy", train(batches(50, seed=rank))
     yield "left out", train(good[:3] + good[4:])
-    yield "bad batch", train(batches(14, bad=[3] if RANK else [], seed=RANK))
+    yield "bad batch", train(batches(14, bad=[3] if rank else [], seed=rank))
     yield "infinite loss", train(good, infinite_loss)
     yield "nan gradient", train(good, nan_gradient)
     yield "fp16", train(good, infinite_loss, precision="fp16")
     guard.reading_is_free = lambda device: False
-    yield "no read-back", train(batches(14, bad=[3] if RANK else [], seed=RANK))
-    yield "run", train(batches(50, seed=RANK), lambda net, loss: (-loss).log() if RANK else loss)
+    yield "no read-back", train(batches(14, bad=[3] if rank else [], seed=rank))
+    yield "run", train(batches(50, seed=rank), lambda net, loss: (-loss).log() if rank else loss)
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1], f"rank{RANK}.json").write_text(json.dumps(dict(scenarios())))
+    be_a_rank(lambda rank: dict(scenarios(rank)))

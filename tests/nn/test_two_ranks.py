@@ -1,8 +1,4 @@
 import math
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,20 +7,12 @@ from torch.testing import assert_close
 from mine.nn.bounds import BOUNDS, Scores
 from tests.nn.helpers import gradients, weights
 from tests.nn.two_ranks import Folds, Penalised, history, rows_of
+from tests.ranks import run_two_ranks
 
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    commands = [[sys.executable, "-m", "tests.nn.two_ranks", str(rank), folder] for rank in range(2)]
-    processes = [subprocess.Popen(command, cwd=Path(__file__).parents[2], env=environment) for command in commands]
-    try:
-        assert [process.wait(400) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-    return [torch.load(folder / f"{rank}.pt", weights_only=True) for rank in range(2)]
+    return run_two_ranks("tests.nn.two_ranks", tmp_path_factory.mktemp("ranks"))
 
 
 def same_pairs_in_one_process(model, step, encoder):

@@ -1,12 +1,8 @@
-"""One of two gloo ranks: `python -m tests.nn.two_ranks RANK FOLDER`. The tests build the same cases in one process."""
+"""Run as two ranks by test_two_ranks.py, which builds the same cases in one process."""
 
-import datetime
 import math
-import sys
-from pathlib import Path
 
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -15,6 +11,7 @@ from mine.nn.bounds import BOUNDS, Scores, make_bound
 from mine.nn.critics import SeparableCritic
 from mine.nn.layers import MLP
 from tests.nn.helpers import gaussian_pairs, gradients, weights
+from tests.ranks import be_a_rank
 
 # How many of its six rows each rank has labelled, step by step.
 LABELLED = [(6, 6), (5, 2), (0, 4), (1, 0), (3, 6)]
@@ -88,18 +85,14 @@ def averages(rank):
     return {"shared": shared.log_average, "own": own.log_average}
 
 
-def main(rank, folder):
-    timeout = datetime.timedelta(seconds=180)
-    dist.init_process_group("gloo", (folder / "store").as_uri(), timeout, world_size=2, rank=rank)
+def cases(rank):
     outcomes = {bound: under_ddp(Penalised(bound), rank) for bound in BOUNDS}
     outcomes["compiled"] = under_ddp(Penalised("mine"), rank, compiled=True)
     outcomes["folds"] = under_ddp(Folds(), rank)
     outcomes["extra steps"] = after_extra_steps(rank)
     outcomes["averages"] = averages(rank)
-    torch.save(outcomes, folder / f"{rank}.pt")
-    dist.barrier()
-    dist.destroy_process_group()
+    return outcomes
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), Path(sys.argv[2]))
+    be_a_rank(cases)
