@@ -83,6 +83,7 @@ def fit(
             rows = [fold.train for fold in folds]
             order = RowOrder(rows, training.batch_size, settings.seed, global_rank(settings), world_size(settings))
             _run(trainer, module, Batches(model.x, model.y, order, range(module.steps_done, training.max_steps)))
+            module.to(model.x.device)  # Lightning moves it to the CPU when the fit ends
             if checkpoints:
                 checkpoints.save(outlets.name, snapshot())
     bounds, has_improved = [own.best for own in selection.stopping], any(own.best_step for own in selection.stopping)
