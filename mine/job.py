@@ -18,7 +18,7 @@ from mine.reporting.tracking import Tracker
 from mine.result import Result
 from mine.settings import Settings
 from mine.training.checkpoints import Checkpoints
-from mine.training.hardware import global_rank, world_size
+from mine.training.hardware import describe_device, global_rank, local_device, world_size
 
 # These leave the number as it is, so they may differ when a run resumes.
 FREE_KEYS = {"output_dir", "progress", "checkpoint_seconds", "tracking", "health"}
@@ -49,7 +49,8 @@ def run_job(
         if unfinished is None:
             return Result.read(path)
         tracking, params = settings.tracking, settings.model_dump(mode="json")
-        opener = partial(Tracker, path, tracking.experiment, tracking.run_name, params, parent=parent, sweep=sweep)
+        tags = {"device": describe_device(local_device(settings))}
+        opener = partial(Tracker, path, tracking.experiment, tracking.run_name, params, tags, parent, sweep)
         return _estimate(pairs, settings, folder, _Run(opener if tracking.enabled else None))
 
 

@@ -21,7 +21,7 @@ from mine.result import Result
 from mine.settings import Settings
 from mine.training.checkpoints import Checkpoints
 from mine.training.fit import Outlets
-from mine.training.hardware import global_rank, local_device, math_mode, world_size
+from mine.training.hardware import describe_device, global_rank, local_device, math_mode, world_size
 from mine.training.isolation import plain_torch
 from mine.training.progress import Relabelled
 
@@ -123,6 +123,7 @@ def _conclude(
         scores=ScoreHistogram.of(whole.by_row("pointwise"), whole.by_row("mismatched")),
         pointwise=series.sort_index() if settings.evaluation.pointwise else None,
         critic=None if part else whole.critic,
+        device=describe_device(local_device(settings)),
     )
 
 

@@ -45,6 +45,7 @@ class Result:
     scores: ScoreHistogram = field(repr=False)
     pointwise: "pd.Series[float] | None" = field(repr=False)
     critic: FittedCritic | None = field(repr=False)
+    device: str | None = field(default=None, repr=False)  # None in a result that was stored without it
 
     @property
     def bits(self) -> float:
@@ -106,7 +107,7 @@ class Result:
             "pointwise": pd.read_csv(pointwise, index_col=0).iloc[:, 0] if pointwise.exists() else None,
             "critic": _read_critic(folder),
         }
-        return cls(**{item.name: record[item.name] for item in fields(cls)})
+        return cls(**{item.name: record[item.name] for item in fields(cls) if item.name in record})
 
 
 def _read_record(path: Path) -> dict[str, Any]:

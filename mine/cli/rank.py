@@ -22,10 +22,10 @@ def main() -> None:
     from mine.cli.work import Orders, answer, work
     from mine.cluster.heartbeat import Heartbeat
     from mine.config import validate
-    from mine.training.hardware import device_type, world_size
+    from mine.training.hardware import device_type, gpu_index, world_size
 
     settings, orders, rank = validate(given["config"]), Orders(**given["orders"]), given["rank"]
-    gpu = rank % settings.devices if device_type(settings) == "cuda" else None
+    gpu = gpu_index(settings, rank) if device_type(settings) == "cuda" else None
     heartbeat = Heartbeat(given["meeting"], given["attempt"], rank, world_size(settings), gpu)
     if rank == 0:
         heartbeat.end_all(work(settings, orders, partial(_explain_on_rank_0, heartbeat, orders.resume_advice)))

@@ -78,11 +78,15 @@ class Checkpoints:
 
 
 class _LeaveSigterm(Callback):
-    """Lightning answers SIGTERM with exit code 0, and with a broadcast that hangs the other ranks."""
+    """Takes SIGTERM back from Lightning, which answers it with exit code 0 and a broadcast that hangs other ranks."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if callable(signal.getsignal(signal.SIGTERM)):  # Lightning still calls the handler that it finds
-            trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning has only just set its own, and only if this is the main thread.
+        if callable(self._handler) and signal.getsignal(signal.SIGTERM) is not self._handler:
+            signal.signal(signal.SIGTERM, self._handler)
 
 
 class _Saver(_LeaveSigterm):

@@ -33,10 +33,20 @@ def global_rank(settings: "Settings") -> int:
 
 
 def local_device(settings: "Settings") -> torch.device:
-    """This process's device. The ranks of one node are consecutive."""
+    """This process's device."""
     if device_type(settings) == "cpu":
         return torch.device("cpu")
-    return torch.device("cuda", global_rank(settings) % settings.devices)
+    return torch.device("cuda", gpu_index(settings, global_rank(settings)))
+
+
+def gpu_index(settings: "Settings", rank: int) -> int:
+    """A node's ranks are consecutive, and take its GPUs in order."""
+    return rank % settings.devices
+
+
+def describe_device(device: torch.device) -> str:
+    """`cpu`, or `cuda:1 (NAME)`."""
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
 
 
 def device_type(settings: "Settings") -> str:
