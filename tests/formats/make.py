@@ -1,0 +1,117 @@
+"""Makes the fixtures of one format version with the `mine` that is on the path. See README.md in this folder."""
+
+import io
+import json
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+import torch._dynamo  # imported once here, and not in each forked job
+
+import mine
+import mine.cli
+import mine.job
+
+TINY = ["preset=fast", "accelerator=cpu", "encoder.hidden=[8]", "critic.features=4", "critic.correction=[16]"]
+TINY += ["training.max_steps=120", "training.patience=240", "training.validate_every=10", "evaluation.negatives=256"]
+TABLE = [*TINY, "data=file", "data.path=table.csv", "data.y=[y]"]
+UNCORRECTED = [*TABLE, "critic.correction=[]", "training.max_steps=60"]
+RUNS = {  # the arguments, and the checkpoint in which the run is stopped
+    "finished": ([*TABLE, "data.x=[a,site]", "evaluation.pointwise=true"], None),
+    "in-first-fit": ([*TABLE, "data.x=[a,site]"], "checkpoints/fit.ckpt"),
+    "in-correction": ([*TABLE, "data.x=[a]", "precision=fp16"], "checkpoints/fit-correction.ckpt"),
+    "screen": ([*UNCORRECTED, "question=screen", "data.x=[site,a,b]"], "001-a/checkpoints/fit.ckpt"),
+    "given": ([*UNCORRECTED, "data.x=[a]", "data.given=[b]"], "checkpoints/given.ckpt"),
+    "two-devices": ([*UNCORRECTED, "data.x=[a,site]", "devices=2"], "checkpoints/fit.ckpt"),
+}
+
+
+def write_table():
+    rng = np.random.default_rng(0)
+    a, site = rng.normal(size=1200), rng.choice(["n", "s"], 1200)
+    y = a + 0.3 * (site == "n") + rng.exponential(0.5, 1200)
+    table = pd.DataFrame({"a": a, "b": a + rng.normal(size=1200), "site": site, "y": y})
+    table.round(3).to_csv("table.csv", index=False)
+
+
+def command(arguments):
+    sys.argv = ["train.py", *arguments]
+    sys.orig_argv = [sys.executable, *sys.argv]
+    mine.cli.main()
+
+
+def saved_step(path):
+    if not path.exists():
+        return 0
+    return torch.load(io.BytesIO(path.read_bytes().partition(b"\n")[2]), weights_only=True)["selection"]["step"]
+
+
+def train(arguments, folder, stop_in=None):
+    often = ["checkpoint_seconds=0"] if stop_in else []
+    job = multiprocessing.get_context("fork").Process(
+        target=command, args=([*arguments, *often, f"output_dir={folder}"],)
+    )
+    job.start()
+    if stop_in:
+        while job.is_alive() and saved_step(Path(folder, stop_in)) < 21:
+            time.sleep(0.02)
+        os.kill(job.pid, signal.SIGTERM)
+    job.join()
+    assert job.exitcode == (75 if stop_in else 0)
+
+
+def make_run(name, arguments, stop_in):
+    """The run's folder, and what this release gets when it resumes a copy."""
+    train(arguments, f"runs/{name}", stop_in)
+    copy = Path(shutil.copytree(f"runs/{name}", "resumed"))
+    train(arguments, copy)
+    results = {str(path.parent.relative_to(copy)): json.loads(path.read_text()) for path in copy.rglob("result.json")}
+    shutil.rmtree(copy)
+    kept = {part: {"mi": result["mi"], "curves": result["curves"]} for part, result in sorted(results.items())}
+    return {"arguments": arguments, "stopped_in": stop_in, "results": kept}
+
+
+def make_critics():
+    rng = np.random.default_rng(1)
+    label, a = rng.integers(3, size=1200), rng.normal(size=(1200, 1))
+    pairs = {
+        "label": (np.array(["a", "b", "c"])[label], label[:, None] + rng.normal(size=(1200, 2))),
+        "images": (rng.normal(size=(1200, 1, 6, 6)) + label[:, None, None, None], label),
+        "sequences": (rng.normal(size=(1200, 2, 24)) + a[:, :, None], a + 0.5 * rng.normal(size=(1200, 1))),
+        "corrected": (a, a + rng.exponential(0.5, (1200, 1))),
+    }
+    Path("critics").mkdir()
+    for name, (x, y) in pairs.items():
+        kind = [f"data.x_kind={name}", "training.max_steps=60"] if name in ("images", "sequences") else []
+        result = mine.estimate(x[8:], y[8:], overrides=[*TINY, "encoder.widths=[4,4,8]", *kind])
+        assert result.mi > 0.1 and (name != "corrected" or result.critic.blueprint.is_corrected)
+        result.critic.save(f"critics/{name}.safetensors")
+        np.savez(f"critics/{name}.npz", x=x[:8], y=y[:8], scores=result.critic.score(x[:8], y[:8]))
+
+
+def scrub():
+    """Takes out what names this machine."""
+    for record in Path("runs").rglob("record.jsonl"):
+        header, rest = record.read_text().replace(str(Path.cwd()), "/home/user").split("\n", 1)
+        header = json.loads(header)
+        header["tags"]["mlflow.user"] = "user"
+        record.write_text(f"{json.dumps(header)}\n{rest}")
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    os.environ["MINE_OFFLINE"] = "1"
+    write_table()
+    runs = {name: make_run(name, *run) for name, run in RUNS.items()}
+    table = pd.read_csv("table.csv")[:8]
+    runs["finished"]["scores"] = mine.load_critic("runs/finished").score(table[["a", "site"]], table[["y"]]).tolist()
+    Path("runs.json").write_text(json.dumps(runs) + "\n")
+    scrub()
+    make_critics()

@@ -1,0 +1,137 @@
+"""What each release stored still opens and resumes. tests/formats/README.md describes the fixtures."""
+
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import mine
+from tests.end_to_end.processes import CHECKOUT, Train, mlflow_client, mlflow_runs, recorded, result, statuses
+
+RELEASES = sorted((Path(__file__).parent / "formats").glob("v*"))
+MARK = -123.0
+
+
+@pytest.fixture(params=RELEASES, ids=lambda release: release.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def job(stored, name):
+    return json.loads((stored / "runs.json").read_text())[name]
+
+
+def run_again(stored, name):
+    return Train(stored, *job(stored, name)["arguments"], f"output_dir=runs/{name}").ends_with(0)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "lock" not in path.name}
+
+
+def assert_holds(whole, part):
+    """A later release may add keys."""
+    if isinstance(part, dict):
+        for key in part:
+            assert_holds(whole[key], part[key])
+    else:
+        assert whole == part
+
+
+def mark_curves(checkpoint):
+    """Plants a training bound that no run computes, so that one which starts again cannot pass for one that resumes."""
+    header, _, payload = checkpoint.read_bytes().partition(b"\n")
+    state, marked = torch.load(io.BytesIO(payload), weights_only=True), io.BytesIO()
+    state["selection"]["curves"]["training"][-1] = MARK
+    torch.save(state, marked)
+    checksum = hashlib.sha256(marked.getvalue()).hexdigest().encode()
+    checkpoint.write_bytes(b" ".join([*header.split()[:2], checksum]) + b"\n" + marked.getvalue())
+    return state["selection"]["curves"]
+
+
+@pytest.mark.parametrize("name", ["label", "images", "sequences", "corrected"])
+def test_a_saved_critic_gives_the_same_scores(stored, name):
+    pairs = np.load(stored / "critics" / f"{name}.npz")
+    critic = mine.load_critic(stored / "critics" / f"{name}.safetensors")
+    assert critic.score(pairs["x"], pairs["y"]) == pytest.approx(pairs["scores"], abs=1e-3)
+    critic.save(stored / "again.safetensors")
+    again = mine.load_critic(stored / "again.safetensors")
+    assert again.score(pairs["x"], pairs["y"]) == pytest.approx(pairs["scores"], abs=1e-3)
+
+
+def test_a_finished_folder_opens_whole(stored):
+    folder, table = stored / "runs" / "finished", pd.read_csv(stored / "table.csv")
+    opened, record = mine.Result.read(folder), result(folder)
+    del record["format_version"], record["mlflow_run_id"]
+    assert_holds(opened.to_dict(), record)
+    assert len(opened.pointwise) == len(table)
+    assert opened.pointwise.mean() == pytest.approx(record["mi"])
+    scores = opened.critic.score(table[["a", "site"]][:8], table[["y"]][:8])
+    assert scores == pytest.approx(job(stored, "finished")["scores"], abs=1e-3)
+
+
+def test_a_finished_folder_shows_its_stored_result(stored):
+    folder = stored / "runs" / "finished"
+    before = contents(folder)
+    output = run_again(stored, "finished")
+    assert "stored result" in output
+    assert f"{result(folder)['mi']:.2f}"[:-1] in output
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["in-first-fit", "in-correction", "screen", "given", pytest.param("two-devices", marks=pytest.mark.slow)]
+)
+def test_an_unfinished_folder_resumes(stored, name):
+    folder, released = stored / "runs" / name, job(stored, name)
+    answered = {path: path.read_bytes() for path in folder.rglob("result.json")}
+    stopped = (folder / released["stopped_in"]).parents[1]
+    saved = {path.stem: mark_curves(path) for path in stopped.glob("checkpoints/*.ckpt")}
+    logged = recorded(stopped, "metrics")
+    run_again(stored, name)
+
+    curves, first = result(stopped)["curves"], saved["fit"]
+    assert {key: curves[key][: len(first["steps"])] for key in first} == first
+    assert curves["training"].count(MARK) == len(saved.keys() - {"given"})
+    if "given" in saved:  # a result holds the curves of the first bound alone
+        assert MARK in last_curves(stopped / "checkpoints" / "given.ckpt")["training"]
+    for part, expected in released["results"].items():
+        assert result(folder / part)["mi"] == pytest.approx(expected["mi"], abs=0.04)
+    # The weights came back too: the first validation after the stop is where the release's was.
+    expected = released["results"][str(stopped.relative_to(folder))]["curves"]
+    after = min(max(np.flatnonzero(np.array(curves["training"]) == MARK)) + 1, len(expected["steps"]) - 1)
+    assert curves["validation"][after] == pytest.approx(expected["validation"][after], abs=0.03)
+    assert all(path.read_bytes() == content for path, content in answered.items())
+    assert recorded(stopped, "metrics")[: len(logged)] == logged
+    assert statuses(stopped) == ["RUNNING", "KILLED", "RUNNING", "FINISHED"]
+
+
+def last_curves(checkpoint):
+    return torch.load(io.BytesIO(checkpoint.read_bytes().partition(b"\n")[2]), weights_only=True)["selection"]["curves"]
+
+
+def test_the_records_can_be_sent(stored):
+    (command,) = entry_points(group="console_scripts", name="mine-sync")
+    program = f"from {command.module} import {command.attr}; {command.attr}()"
+    environment = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
+    subprocess.run([sys.executable, "-c", program, "runs"], cwd=stored, env=environment, check=True)
+
+    runs = {run.info.run_name: run for run in mlflow_runs(stored)}
+    assert len(runs) == len(list(stored.rglob("record.jsonl")))
+    assert {name for name, run in runs.items() if run.info.status != "KILLED"} == {"finished", "site"}
+    assert runs["a"].data.tags["mlflow.parentRunId"] == runs["screen"].info.run_id
+    folder, run, client = stored / "runs" / "finished", runs["finished"], mlflow_client(stored)
+    assert (run.info.status, run.data.metrics["mi"]) == ("FINISHED", result(folder)["mi"])
+    history = client.get_metric_history(run.info.run_id, "bound/validation")
+    assert sorted(point.step for point in history) == result(folder)["curves"]["steps"]
+    assert {"result.json", "critic.safetensors"} <= {file.path for file in client.list_artifacts(run.info.run_id)}
