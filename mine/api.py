@@ -5,7 +5,7 @@ from typing import Any
 
 from mine import pipeline
 from mine.config import compose
-from mine.data.convert import make_pairs
+from mine.data.load import make_pairs
 from mine.errors import InputError
 from mine.result import Result
 

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from mine.data.schema import conform
+from mine.data.load import conform
 from mine.errors import InputError
 from mine.evaluation.calibration import Link
 from mine.files import write_atomically

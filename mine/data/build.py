@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from mine.data.clean import clean_variable
+from mine.data.columns import ColumnOptions, to_variable
 from mine.data.dependence import dependence_notices, measure_gap
-from mine.data.drafts import Reading, draft, find_gaps, take
+from mine.data.gaps import find_gaps, take_rows
 from mine.data.limits import MIN_ROWS
+from mine.data.sample import combined
 from mine.data.settings import DataOptions
-from mine.data.sketch import combined
-from mine.data.sources import Column, Inputs, Selection, find, matches
-from mine.data.tables import draft_table, scalar_names
-from mine.data.tidy import tidy
+from mine.data.sources import Column, Inputs, find, matches
+from mine.data.tables import scalar_names, to_table
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
 
@@ -24,16 +25,16 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
     inputs = sorted_by_time(inputs, options)
     columns = {role: selection.columns() for role, selection in inputs.selections.items()}
     check_lengths(columns)
-    readings = {side: _reading(inputs.selections[side], options, progress) for side in SIDES if side in columns}
-    variables = {side: draft(columns[side], reading) for side, reading in readings.items()}
+    by_side = {side: _column_options(inputs, side, options, progress) for side in SIDES if side in columns}
+    variables = {side: to_variable(columns[side], own) for side, own in by_side.items()}
     if inputs.groups:
         variables["groups"] = _group_table(columns["groups"])
 
     kept, notices = _complete_rows(variables, columns, options)
     if len(kept) < len(variables["x"]):
-        variables = {role: take(variable, kept) for role, variable in variables.items()}
-    for side, reading in readings.items():
-        variables[side], found = tidy(variables[side], side, reading.numeric)
+        variables = {role: take_rows(variable, kept) for role, variable in variables.items()}
+    for side, own in by_side.items():
+        variables[side], found = clean_variable(variables[side], side, own.numeric)
         notices += found
 
     given, groups = variables.get("given"), variables.get("groups")
@@ -86,7 +87,7 @@ def sorted_by_time(inputs: Inputs, options: DataOptions) -> Inputs:
     check_lengths(columns)
     (column,) = columns["time"]
     names = scalar_names(column)
-    times = draft_table([column], (), names, options.missing_values).numeric
+    times = to_table([column], (), names, options.missing_values).numeric
     if times.shape[1] != 1:
         raise InputError(f"data.time must be one value a row, but {column} has shape {column.shape}.")
     if (gaps := np.isnan(times[:][:, 0])).any():
@@ -94,14 +95,17 @@ def sorted_by_time(inputs: Inputs, options: DataOptions) -> Inputs:
     return replace(inputs, time=None).take(np.argsort(times[:][:, 0], kind="stable"))
 
 
-def _reading(selection: Selection, options: DataOptions, progress: bool) -> Reading:
+def _column_options(inputs: Inputs, side: str, options: DataOptions, progress: bool) -> ColumnOptions:
+    selection = inputs.selections[side]
+
     def named(wanted: Sequence[str]) -> set[str]:
         aliases = {alias: selection.label(name) for name in selection.names for alias in (name, selection.label(name))}
         return {aliases[hit] for entry in wanted for hit in matches(entry, list(aliases))}
 
-    return Reading(
-        side=selection.role,
-        kind={"x": options.x_kind, "y": options.y_kind}.get(selection.role, "table"),
+    return ColumnOptions(
+        side=side,
+        kind={"x": options.x_kind, "y": options.y_kind}.get(side, "table"),
+        read_images=inputs.read_images,
         channels=options.channels,
         categorical=named(options.categorical),
         numeric=named(options.numeric),
@@ -112,7 +116,7 @@ def _reading(selection: Selection, options: DataOptions, progress: bool) -> Read
 
 
 def _group_table(columns: list[Column]) -> Table:
-    return draft_table(columns, {name for column in columns for name in scalar_names(column)}, (), None)
+    return to_table(columns, {name for column in columns for name in scalar_names(column)}, (), None)
 
 
 def group_codes(columns: list[Column]) -> np.ndarray:

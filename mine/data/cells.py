@@ -1,8 +1,10 @@
 """What one column holds: numbers or categories. That goes by its values, never by its type."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from mine.errors import InputError
 MISSING = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n", "?")
 # Among words these can be real categories, such as a treatment of "none".
 MISSING_NUMBER = (*MISSING, "none", "nil", "missing", "-", "--", "–", "—", ".")
+_IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
 _COMPLEX = r"^\(?[-+\d.eE ]*\d\.?[ij]\)?$"
 
 
@@ -48,6 +51,18 @@ def as_text(values: Any) -> pa.Array:
 
 def is_numeric(values: Any) -> bool:
     return not isinstance(values, pa.Array) and values.dtype.kind in "biufc"
+
+
+def looks_like_image(name: str) -> bool:
+    return bool(_IMAGE_SUFFIX.search(name))
+
+
+def holds_image_paths(column: Column) -> bool:
+    if len(column.shape) > 1 or is_numeric(column.values):
+        return False
+    head = column.values[:20].tolist()
+    names = [str(cell).strip() for cell in head if isinstance(cell, str | Path) and str(cell).strip()]
+    return sum(map(looks_like_image, names)) > len(names) / 2
 
 
 def read_categories(column: Column, missing: Sequence[str] | None) -> Categories:

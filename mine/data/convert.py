@@ -1,30 +1,21 @@
-"""Pairs from Python objects."""
+"""Python objects in the roles of x, y, given and groups."""
 
 from typing import Any
 
-from mine.data.build import build_pairs, check_kind_names
 from mine.data.objects import is_instance, source_of
 from mine.data.settings import DataOptions
-from mine.data.sources import Inputs, Selection
-from mine.data.variables import Pairs
+from mine.data.sources import Selection
 from mine.errors import InputError
 
 
-def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Pairs:
-    """Clean rows from arrays, tensors, lists, pandas objects or dicts of columns."""
-    return build_pairs(make_inputs(x, y, given, groups, settings), settings)
-
-
-def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Inputs:
+def select_objects(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> dict[str, Any]:
+    """A Selection for each role that is given."""
     if isinstance(settings.time, str):
         raise InputError(f"data.time={settings.time} names a column of a file. Sort the rows, and use data.time=true.")
     optional = {role: values for role, values in {"given": given, "groups": groups}.items() if values is not None}
     objects = {"x": x, "y": y} | optional
     _check_indexes(objects)
-    selections: dict[str, Any] = {role: whole(values, role) for role, values in objects.items()}
-    inputs = Inputs(**selections)
-    check_kind_names(inputs, settings)
-    return inputs
+    return {role: whole(values, role) for role, values in objects.items()}
 
 
 def whole(values: Any, role: str) -> Selection:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mine.data.duplicates import duplicated_share
-from mine.data.sketch import Feature, combined, sketch
+from mine.data.sample import SampledColumn, combined, sample_columns
 from mine.data.variables import Pairs
 from mine.errors import Notice
 
@@ -13,7 +13,7 @@ FADED = 0.1  # an autocorrelation small enough to ignore
 
 
 def dependence_notices(pairs: Pairs) -> tuple[Notice, ...]:
-    features = sketch(pairs)
+    features = sample_columns(pairs)
     if {feature.side for feature in features} != {"x", "y"}:
         return ()
     if wandering := _autocorrelated(features):
@@ -29,7 +29,7 @@ def dependence_notices(pairs: Pairs) -> tuple[Notice, ...]:
     return (Notice("dependent_rows", f"{finding} {advice}"),)
 
 
-def _autocorrelated(features: list[Feature]) -> Feature | None:
+def _autocorrelated(features: list[SampledColumn]) -> SampledColumn | None:
     """A column in which neighbours are alike for a reason other than sorting."""
     blocks, free = _sorted_blocks(features)
     keys = [feature for feature in free if _is_sorted(feature, blocks) or _cycles(feature)]
@@ -40,7 +40,7 @@ def _autocorrelated(features: list[Feature]) -> Feature | None:
     return wandering[0] if len({feature.side for feature in wandering}) > bool(keys) else None
 
 
-def _sorted_blocks(features: list[Feature]) -> tuple[np.ndarray, list[Feature]]:
+def _sorted_blocks(features: list[SampledColumn]) -> tuple[np.ndarray, list[SampledColumn]]:
     """The blocks left by sorting on labels, one within another; and the columns that are no such label."""
     rows = len(features[0].codes)
     blocks = np.zeros(rows, np.int64)
@@ -56,23 +56,23 @@ def _sorted_blocks(features: list[Feature]) -> tuple[np.ndarray, list[Feature]]:
             return blocks, features
 
 
-def _is_key(feature: Feature, blocks: np.ndarray) -> bool:
+def _is_key(feature: SampledColumn, blocks: np.ndarray) -> bool:
     """Many numbers that repeat in runs, in no order, are subjects' measurements and not a sort key."""
     return feature.levels is None or len(feature.levels) < 30 or _is_sorted(feature, blocks)
 
 
-def _is_sorted(feature: Feature, blocks: np.ndarray) -> bool:
+def _is_sorted(feature: SampledColumn, blocks: np.ndarray) -> bool:
     steps = np.diff(feature.codes)[np.diff(blocks) == 0]
     return bool(steps.min(initial=0) == 0 or steps.max(initial=0) == 0)
 
 
-def _cycles(feature: Feature) -> bool:
+def _cycles(feature: SampledColumn) -> bool:
     """As in 0, 1, 2, 0, 1, 2."""
     steps = np.diff(feature.codes)
     return bool(max((steps == 1).mean(), (steps == -1).mean()) > 0.6)
 
 
-def _is_clock(feature: Feature) -> bool:
+def _is_clock(feature: SampledColumn) -> bool:
     """Evenly spaced, with a value of its own for most rows."""
     if feature.levels is None or len(feature.levels) < len(feature.codes) / 2:
         return False
@@ -80,7 +80,7 @@ def _is_clock(feature: Feature) -> bool:
     return bool(np.isclose(steps, np.median(steps), rtol=0.01, atol=0).mean() > 0.7)
 
 
-def _wanders(feature: Feature, blocks: np.ndarray) -> bool:
+def _wanders(feature: SampledColumn, blocks: np.ndarray) -> bool:
     """Whether rows of one block differ far less from their neighbours than from rows further on."""
     lag = int(np.clip(len(blocks) / (blocks[-1] + 1) / 4, 2, min(FAR, max(4, len(blocks) // 40))))
     near, far = (_differences(feature, k)[blocks[k:] == blocks[:-k]] for k in (1, lag))
@@ -93,7 +93,7 @@ def _wanders(feature: Feature, blocks: np.ndarray) -> bool:
     return bool(near.mean() < far.mean() * np.exp(-max(least, 6 * noise)))
 
 
-def _differences(feature: Feature, lag: int) -> np.ndarray:
+def _differences(feature: SampledColumn, lag: int) -> np.ndarray:
     if feature.levels is None:
         return (feature.codes[lag:] != feature.codes[:-lag]).astype(np.float64)
     return (feature.ranks[lag:] - feature.ranks[:-lag]) ** 2
@@ -102,7 +102,7 @@ def _differences(feature: Feature, lag: int) -> np.ndarray:
 def measure_gap(pairs: Pairs) -> int:
     """The lag at which every column's autocorrelation has faded, up to a twentieth of the rows."""
     lags = [1]
-    for feature in sketch(pairs):
+    for feature in sample_columns(pairs):
         centred = feature.ranks - feature.ranks.mean()
         covariance = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * len(centred))) ** 2)[: len(centred)]
         lags.append(int(np.argmax(covariance < FADED * covariance[0])))

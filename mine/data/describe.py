@@ -5,10 +5,9 @@ import zlib
 
 import numpy as np
 
-from mine.data.drafts import store_of
 from mine.data.sources import listing
 from mine.data.stores import chunks
-from mine.data.variables import Images, Pairs, Sequences, Table, Variable
+from mine.data.variables import Images, Pairs, Sequences, Table, Variable, store_of
 
 
 def describe(pairs: Pairs) -> str:

@@ -7,7 +7,7 @@ where a row's own cluster ends.
 
 import numpy as np
 
-from mine.data.sketch import Feature, combined
+from mine.data.sample import SampledColumn, combined
 
 PROBES = 96
 NEIGHBOURS = 128
@@ -17,7 +17,7 @@ MIN_SHARE = 0.15
 MIN_CLUSTERS = 32  # fewer and larger clusters are a mixture, not repetition
 
 
-def duplicated_share(features: list[Feature]) -> float:
+def duplicated_share(features: list[SampledColumn]) -> float:
     """The share of rows that lie in small, tight clusters, or 0 if it is not clearly above chance."""
     measured = _measurements(features)
     if not measured:
@@ -37,7 +37,7 @@ def duplicated_share(features: list[Feature]) -> float:
     return 0.0
 
 
-def _measurements(features: list[Feature]) -> list[Feature]:
+def _measurements(features: list[SampledColumn]) -> list[SampledColumn]:
     """The columns in which two independent rows would hardly ever agree."""
     graded = [feature for feature in features if feature.levels is not None and len(feature.levels) >= 10]
     if len(graded) >= 4 and sum(np.log(f.codes.max() + 1) for f in graded) > 2.5 * np.log(len(graded[0].codes)):
@@ -45,7 +45,7 @@ def _measurements(features: list[Feature]) -> list[Feature]:
     return [feature for feature in graded if _is_continuous(feature)]
 
 
-def _is_continuous(feature: Feature) -> bool:
+def _is_continuous(feature: SampledColumn) -> bool:
     assert feature.levels is not None
     if len(feature.levels) > 0.6 * len(feature.codes):
         return True

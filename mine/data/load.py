@@ -1,12 +1,31 @@
-"""Pairs from the config: a built-in task, the digits, or the user's files."""
+"""The ways in: Pairs from Python objects, or from the config's task, digits or files."""
 
 from dataclasses import replace
+from typing import Any
 
-from mine.data.build import build_pairs
-from mine.data.convert import make_inputs
-from mine.data.settings import DataSettings, DigitsData, TaskData
+from mine.data.build import build_pairs, check_kind_names
+from mine.data.convert import select_objects
+from mine.data.files.images import read_images
+from mine.data.schema import apply_schema
+from mine.data.settings import DataOptions, DataSettings, DigitsData, TaskData
 from mine.data.sources import Inputs
-from mine.data.variables import Pairs
+from mine.data.variables import Pairs, Variable
+
+
+def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Pairs:
+    """Clean rows from arrays, tensors, lists, pandas objects or dicts of columns."""
+    return build_pairs(make_inputs(x, y, given, groups, settings), settings)
+
+
+def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Inputs:
+    inputs = Inputs(**select_objects(x, y, given, groups, settings), read_images=read_images)
+    check_kind_names(inputs, settings)
+    return inputs
+
+
+def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
+    """New rows, read as those that a critic was trained on."""
+    return apply_schema(values, schema, side, read_images)
 
 
 def load_pairs(settings: DataSettings, seed: int, progress: bool) -> Pairs:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from mine.data.cells import spell
+from mine.data.columns import ColumnOptions, to_variable
 from mine.data.convert import whole
-from mine.data.drafts import Reading, draft, find_gaps, store_of
+from mine.data.gaps import find_gaps
 from mine.data.shapes import unpack
-from mine.data.sources import Column, find, listing
+from mine.data.sources import Column, ImageReader, find, listing
 from mine.data.stores import pick_columns, settle
-from mine.data.tables import draft_table, scalar_names
-from mine.data.variables import Images, Sequences, Table, Variable
+from mine.data.tables import scalar_names, to_table
+from mine.data.variables import Images, Sequences, Table, Variable, store_of
 from mine.errors import InputError
 
 
@@ -34,7 +35,7 @@ def schema_of(variable: Variable) -> dict[str, Any]:
     }
 
 
-def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
+def apply_schema(values: Any, schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
     """New rows with the columns, categories and sizes of `schema`. Gaps are refused, so that no row moves."""
     selection = whole(values, side)
     if schema["kind"] == "table" and selection.source.named:
@@ -47,18 +48,18 @@ def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
     columns = selection.columns()
     if not columns or not columns[0].shape[0]:
         raise InputError(f"{side} is empty. Pass at least one row.")
-    variable = _table(columns, schema, side) if schema["kind"] == "table" else _array(columns, schema, side)
+    is_table = schema["kind"] == "table"
+    variable = _table(columns, schema, side) if is_table else _array(columns, schema, side, read_images)
     gaps, _ = find_gaps(variable, columns[0], side)
     if gaps.any():
         raise InputError(f"{side} has a missing value at {columns[0].place(int(gaps.argmax()))}. Fill it or drop it.")
     return variable
 
 
-def _array(columns: list[Column], schema: dict[str, Any], side: str) -> Variable:
+def _array(columns: list[Column], schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
     shape = tuple(schema["shape"])
-    variable = draft(
-        columns, Reading(side, schema["kind"], "last" if schema["channels_last"] else "first", image_size=shape)
-    )
+    channels = "last" if schema["channels_last"] else "first"
+    variable = to_variable(columns, ColumnOptions(side, schema["kind"], read_images, channels, image_size=shape))
     found = store_of(variable).shape[1:]
     fixed = 1 if isinstance(variable, Sequences) else 3  # sequences may have any length
     if found[:fixed] != shape[:fixed]:
@@ -75,7 +76,7 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
     numeric, categorical = schema["numeric_names"], schema["categorical_names"]
     # Constant columns were left out in training, so they are read as text, which never fails.
     unused = set(schema["input_names"]) - {*numeric, *(name.rsplit(".", 1)[0] for name in numeric)}
-    table = draft_table(columns, unused, numeric, ())
+    table = to_table(columns, unused, numeric, ())
     find([*numeric, *categorical], table.numeric_names + table.categorical_names, "The critic's columns", side)
     positions = {name: position for position, name in enumerate(table.numeric_names)}
     codes = np.empty((len(table), len(categorical)), np.int64)

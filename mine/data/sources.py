@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mine.data.stores import View, pick_columns
+from mine.data.variables import Images
 from mine.errors import InputError, Notice
 
 
@@ -54,6 +55,10 @@ class Column:
         return f"line {self.source.lines[position]} (data row {position + 1})"
 
 
+# Decodes a column of paths, given a size and whether to show progress. Passed in, since only `files` reads files.
+ImageReader = Callable[[Column, int | tuple[int, ...] | None, bool], Images]
+
+
 @dataclass(frozen=True)
 class Selection:
     """Some columns and rows of a source, in the role of x, y, given, groups, time or id."""
@@ -91,6 +96,7 @@ class Inputs:
 
     x: Selection
     y: Selection
+    read_images: ImageReader
     given: Selection | None = None
     groups: Selection | None = None
     time: Selection | None = None

@@ -23,7 +23,7 @@ def scalar_names(column: Column) -> tuple[str, ...]:
     return column.parts or ((column.name,) if width == 1 else tuple(f"{column.name}[{i}]" for i in range(width)))
 
 
-def draft_table(
+def to_table(
     columns: Sequence[Column], categorical: Collection[str], numeric: Collection[str], missing: Sequence[str] | None
 ) -> Table:
     """A table whose gaps are NaN, or the code -1."""

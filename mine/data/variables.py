@@ -87,3 +87,9 @@ class Pairs:
     def labels(self) -> list[np.ndarray]:
         """The codes (N,) of each side that is a label, y's first."""
         return [side.codes[:, 0] for side in (self.y, self.x) if isinstance(side, Table) and side.is_label]
+
+
+def store_of(variable: Variable) -> RowStore:
+    if isinstance(variable, Table):
+        return variable.numeric
+    return variable.pixels if isinstance(variable, Images) else variable.steps

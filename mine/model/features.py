@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.data.drafts import store_of
-from mine.data.variables import Variable
+from mine.data.variables import Variable, store_of
 from mine.preprocessing.maps import Map, transform
 
 HOST_BYTES = 400 * 2**20

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.data.drafts import store_of
-from mine.data.variables import Table, Variable
+from mine.data.variables import Table, Variable, store_of
 from mine.preprocessing.canonical import Projection
 from mine.preprocessing.columns import Cells, ColumnMap, indicators
 

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.data.drafts import store_of
 from mine.data.splits import Fold
-from mine.data.variables import Table, Variable
+from mine.data.variables import Table, Variable, store_of
 from mine.preprocessing.canonical import Components
 from mine.preprocessing.columns import MAX_INDICATORS, Cells, ColumnMap
 from mine.preprocessing.maps import ChannelMap, GuidedMap, Map, RankMap, RawMap

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mine.config import compose, validate
-from mine.data.convert import make_inputs
+from mine.data.load import make_inputs
 from mine.errors import InputError
 from mine.questions.answers import Answers
 from mine.questions.batch import ask

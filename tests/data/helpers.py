@@ -4,8 +4,7 @@ import numpy as np
 import yaml
 from pydantic import TypeAdapter
 
-from mine.data.convert import make_pairs
-from mine.data.load import load_pairs
+from mine.data.load import load_pairs, make_pairs
 from mine.data.settings import DataSettings
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "data"

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from mine.data import images
+from mine.data.files import images
 from mine.data.load import load_pairs
 from mine.errors import InputError
 from tests.data.helpers import data_settings, load, notices

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mine.data.drafts import store_of
-from mine.data.schema import conform, schema_of
+from mine.data.load import conform
+from mine.data.schema import schema_of
+from mine.data.variables import store_of
 from mine.errors import InputError
 from tests.data.helpers import noise, pairs_of
 

@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 import mine
 from mine import pipeline
 from mine.config import compose
-from mine.data.convert import make_inputs
+from mine.data.load import make_inputs
 from mine.errors import InputError, Interrupted
 from mine.questions.answers import holm
 from mine.questions.plans import plan

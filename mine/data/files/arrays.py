@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from mine.data.files.guard import check_archive, pickle_error, reading
+from mine.data.files.errors import check_archive, pickle_error, read_errors
 from mine.data.limits import MIN_ROWS, check_size
 from mine.data.objects import array_source, as_array
 from mine.data.sources import Source
@@ -20,7 +20,7 @@ from mine.errors import InputError
 def _archive(path: Path, loaders: Mapping[str, Callable[[], Any]]) -> Source:
     if not loaders:
         raise InputError(f"{path} holds no arrays. Save at least one, with an entry per row.")
-    contents = {name: reading(path)(loader) for name, loader in loaders.items()}
+    contents = {name: read_errors(path)(loader) for name, loader in loaders.items()}
     return Source(str(path), tuple(contents), contents, is_archive=True)
 
 

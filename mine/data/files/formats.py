@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from mine.data.cells import looks_like_image
 from mine.data.files import arrays
-from mine.data.files.guard import pickle_error, reading
+from mine.data.files.errors import pickle_error, read_errors
 from mine.data.files.text import read_text
-from mine.data.images import looks_like_image
 from mine.data.objects import named_source
 from mine.data.settings import FileData
 from mine.data.sources import Source
@@ -28,7 +28,7 @@ _UNSUPPORTED = {".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".arrow",
 
 def open_source(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     """`wanted` has the names that the config mentions, which help to find a header or a sheet."""
-    with reading(path):
+    with read_errors(path):
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path; a relative one starts at {Path.cwd()}.")
         source = _read_folder(path) if path.is_dir() else _read_file(path, settings, wanted)

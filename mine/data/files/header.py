@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mine.data.cells import MISSING_NUMBER
+from mine.data.cells import MISSING_NUMBER, looks_like_image
 from mine.data.dates import looks_like_date
-from mine.data.images import looks_like_image
 from mine.data.numerals import looks_numeric
 from mine.data.sources import plain
 from mine.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mine.data.files.guard import reading
+from mine.data.files.errors import read_errors
 from mine.data.limits import check_size
 from mine.data.sources import Source
 from mine.errors import InputError
@@ -16,7 +16,7 @@ from mine.errors import InputError
 def read_parquet(path: Path) -> Source:
     file = pq.ParquetFile(path)
     names = tuple(file.schema_arrow.names)
-    contents = {name: reading(path)(partial(_column, file, name, path)) for name in names}
+    contents = {name: read_errors(path)(partial(_column, file, name, path)) for name in names}
     return Source(str(path), tuple(contents), contents)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from mine.data.build import check_kind_names
 from mine.data.files.formats import open_source
+from mine.data.files.images import read_images
 from mine.data.files.pairing import pair_rows
 from mine.data.settings import FileData
 from mine.data.sources import Inputs, Selection, Source, find, is_pattern, listing, matches
@@ -32,7 +33,8 @@ def file_inputs(settings: FileData) -> Inputs:
     selections = {role: _select(role, wanted, homes, settings.id) for role in homes}
     selections, notices = pair_rows(selections, settings)
     fields: dict[str, Any] = selections
-    inputs = Inputs(**fields, notices=(*(notice for source in sources.values() for notice in source.notices), *notices))
+    left_out = [notice for source in sources.values() for notice in source.notices]
+    inputs = Inputs(**fields, read_images=read_images, notices=(*left_out, *notices))
     check_kind_names(inputs, settings)
     return inputs
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import openpyxl
 
+from mine.data.files.errors import check_archive
 from mine.data.files.grid import collect, grid_source, guess_decimal
-from mine.data.files.guard import check_archive
 from mine.data.files.header import HEAD_ROWS, Row, find_header, row_with_names
 from mine.data.limits import MIN_ROWS
 from mine.data.settings import FileData

@@ -1,4 +1,4 @@
-"""The last look at a variable, on the rows that are kept: what is constant, what is a label, what looks wrong."""
+"""On the rows that are kept: drops constant columns, recognises a label, and warns of ids and typos."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -6,29 +6,28 @@ from dataclasses import replace
 import numpy as np
 
 from mine.data.cells import Categories
-from mine.data.drafts import store_of
 from mine.data.limits import MAX_CATEGORIES
 from mine.data.sources import listing, plain
 from mine.data.stores import chunks, pick_columns, settle
 from mine.data.tables import stack_codes
-from mine.data.variables import RowStore, Table, Variable
+from mine.data.variables import RowStore, Table, Variable, store_of
 from mine.errors import InputError, Notice
 
 MAX_INFERRED_LABELS = 1000
 ROWS_PER_INFERRED_LABEL = 10
 
 
-def tidy(variable: Variable, side: str, numeric: Collection[str]) -> tuple[Variable, list[Notice]]:
+def clean_variable(variable: Variable, side: str, numeric: Collection[str]) -> tuple[Variable, list[Notice]]:
     """`numeric` names the columns that the user has vouched for as numbers."""
     if isinstance(variable, Table):
-        return _tidy_table(variable, side, numeric)
+        return _clean_table(variable, side, numeric)
     if _varies(store_of(variable)).any():
         return variable, []
     empty = Table(np.empty((len(variable), 0)), (), stack_codes([], len(variable)), (), ())
     return empty, [Notice("constant_column", f"Every row of {side} is the same, so it carries no information.")]
 
 
-def _tidy_table(table: Table, side: str, numeric: Collection[str]) -> tuple[Table, list[Notice]]:
+def _clean_table(table: Table, side: str, numeric: Collection[str]) -> tuple[Table, list[Notice]]:
     """Without constant columns or unused categories; and as a label, if that is what its one column is."""
     varying = np.flatnonzero(_varies(table.numeric))
     labels = {}

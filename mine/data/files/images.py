@@ -1,7 +1,6 @@
 """A column of image files as one array, decoded a file at a time so that only scaled copies are kept."""
 
 import math
-import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from mine.data.cells import as_text, is_numeric
+from mine.data.cells import as_text
 from mine.data.limits import MAX_PIXELS
 from mine.data.sources import Column
 from mine.data.stores import settle
@@ -23,21 +22,8 @@ from mine.errors import InputError
 DEFAULT_SIDE = 64
 MEMORY_BYTES = 2**28  # scaled images beyond this go to a temporary file
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIX = re.compile(r"\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
 _DEEP_MODES = ("I", "F")  # more than 8 bits of grey, with I;16 and its kin
 _GREY_MODES = ("1", "L", *_DEEP_MODES)
-
-
-def looks_like_image(name: str) -> bool:
-    return bool(_SUFFIX.search(name))
-
-
-def holds_image_paths(column: Column) -> bool:
-    if len(column.shape) > 1 or is_numeric(column.values):
-        return False
-    head = column.values[:20].tolist()
-    names = [str(cell).strip() for cell in head if isinstance(cell, str | Path) and str(cell).strip()]
-    return sum(map(looks_like_image, names)) > len(names) / 2
 
 
 class _Decoded:

@@ -10,7 +10,7 @@ from mine.errors import InputError
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def read_errors(path: Path) -> Iterator[None]:
     """Also a decorator. Each library has errors of its own for a damaged file, so this takes them all."""
     try:
         yield

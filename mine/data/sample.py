@@ -1,13 +1,12 @@
-"""A small stand-in for the data, on which to look for dependence between rows."""
+"""A sample of the rows and columns, on which to look for dependence between rows."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from mine.data.drafts import store_of
 from mine.data.stores import View, chunks
-from mine.data.variables import Pairs, Table, Variable
+from mine.data.variables import Pairs, Table, Variable, store_of
 
 MAX_ROWS = 50_000
 MAX_VALUES = 2**26
@@ -15,7 +14,7 @@ COLUMNS_PER_SIDE = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Feature:
+class SampledColumn:
     side: str
     name: str
     codes: np.ndarray  # (n,) index of each row's value among the distinct ones, in their order
@@ -23,7 +22,7 @@ class Feature:
     levels: np.ndarray | None  # the distinct values, ascending; None for categories
 
 
-def sketch(pairs: Pairs) -> list[Feature]:
+def sample_columns(pairs: Pairs) -> list[SampledColumn]:
     """Some columns of each side, over one stretch of neighbouring rows."""
     sides = {"x": pairs.x, "y": pairs.y}
     width = sum(math.prod(store_of(variable).shape[1:]) for variable in sides.values())
@@ -33,7 +32,7 @@ def sketch(pairs: Pairs) -> list[Feature]:
     return [feature for feature in features if feature.codes.any()]
 
 
-def _features(side: str, variable: Variable, rows: np.ndarray) -> list[Feature]:
+def _features(side: str, variable: Variable, rows: np.ndarray) -> list[SampledColumn]:
     store = View(store_of(variable), rows)
     if not isinstance(variable, Table):  # single pixels say little, so take random mixtures of all
         mixture = np.random.default_rng(0).standard_normal((math.prod(store.shape[1:]), COLUMNS_PER_SIDE), np.float32)
@@ -62,10 +61,10 @@ def _seem_sorted(store: View, rows: int) -> np.ndarray:
     return np.flatnonzero(rises != falls)[:2]
 
 
-def _feature(side: str, name: str, values: np.ndarray, numeric: bool) -> Feature:
+def _feature(side: str, name: str, values: np.ndarray, numeric: bool) -> SampledColumn:
     levels, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = ((counts.cumsum() - counts / 2) / len(values))[codes]
-    return Feature(side, name, codes, ranks, levels if numeric else None)
+    return SampledColumn(side, name, codes, ranks, levels if numeric else None)
 
 
 def combined(*codes: np.ndarray) -> np.ndarray:

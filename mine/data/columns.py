@@ -1,0 +1,61 @@
+"""One side's columns as a variable that may still have gaps."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mine.data.cells import holds_image_paths, is_numeric
+from mine.data.shapes import as_images, as_sequences, kind_of, unpack
+from mine.data.sources import Column, ImageReader
+from mine.data.tables import scalar_names, to_table
+from mine.data.variables import RowStore, Variable
+from mine.errors import InputError
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """How to read one side. The fields mean what the config's keys do."""
+
+    side: str
+    kind: str
+    read_images: ImageReader
+    channels: str = "auto"
+    categorical: Collection[str] = ()
+    numeric: Collection[str] = ()
+    missing_values: Sequence[str] | None = None
+    image_size: int | tuple[int, ...] | None = None  # a side, or (C, H, W)
+    progress: bool = False
+
+
+def to_variable(columns: Sequence[Column], options: ColumnOptions) -> Variable:
+    if paths := [column for column in columns if holds_image_paths(column) and column.name not in options.categorical]:
+        if len(columns) > 1 or options.kind not in ("auto", "images"):
+            raise InputError(f"{paths[0]} names image files, which must be all of x or of y. Select it alone.")
+        return options.read_images(paths[0], options.image_size, options.progress)
+    columns, ragged = zip(*map(unpack, columns), strict=True)
+    kind, channels = options.kind, next((axis for axis in ragged if axis), None)
+    if channels and kind not in ("auto", "sequences"):
+        raise InputError(f"The rows of {options.side} differ in length, so they can only be read as sequences.")
+    if kind == "auto":
+        kind = "sequences" if channels else kind_of(columns[0].shape) if len(columns) == 1 else "table"
+    if kind == "table":
+        return to_table(columns, options.categorical, options.numeric, options.missing_values)
+    shape_as = as_images if kind == "images" else as_sequences
+    if len(columns) > 1 and any(len(column.shape) > 1 for column in columns):
+        return shape_as(_as_channels(columns, options.side), "first", options.side)
+    return shape_as(_one_array(columns, options), channels or options.channels, options.side)
+
+
+def _one_array(columns: Sequence[Column], options: ColumnOptions) -> RowStore:
+    if len(columns[0].shape) > 1 and is_numeric(columns[0].values):
+        return columns[0].values
+    names = {name for column in columns for name in scalar_names(column)}
+    return to_table(columns, (), names, options.missing_values).numeric
+
+
+def _as_channels(columns: Sequence[Column], side: str) -> np.ndarray:
+    if len({column.shape for column in columns}) > 1 or not all(is_numeric(column.values) for column in columns):
+        shapes = ", ".join(f"{column.name} {column.shape}" for column in columns[:6])
+        raise InputError(f"{side} mixes {shapes}. To be channels of one image or sequence, all need one shape.")
+    return np.stack([column.values[:] for column in columns], axis=1)
