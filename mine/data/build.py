@@ -38,6 +38,7 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
         notices += found
 
     given, groups = variables.get("given"), variables.get("groups")
+    sources = [selection.source for selection in inputs.selections.values()]
     pairs = Pairs(
         x=variables["x"],
         y=variables["y"],
@@ -46,6 +47,7 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
         groups=_codes(groups) if isinstance(groups, Table) else None,
         notices=(*inputs.notices, *notices),
         true_mi=inputs.true_mi,
+        encodings=tuple({source.title: source.encoding for source in sources if source.encoding}.items()),
     )
     return _with_dependence(pairs, options)
 

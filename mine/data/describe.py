@@ -13,6 +13,7 @@ from mine.data.variables import Images, Pairs, Sequences, Table, Variable, store
 def describe(pairs: Pairs) -> str:
     lines = [f"Read {len(pairs):,} rows{_dependence(pairs)}."]
     lines += [f"  {side}: {describe_variable(variable, side)}" for side, variable in _sides(pairs).items()]
+    lines += [f"  {path}: {encoding} text (data.encoding changes this reading)" for path, encoding in pairs.encodings]
     return "\n".join(lines)
 
 

@@ -25,6 +25,7 @@ class Source:
     named: bool = True  # otherwise the names are positions
     lines: np.ndarray | None = None  # each row's line in the file, from 1
     decimal: str | None = None  # "point" or "comma"; "unknown" if a point may also group thousands
+    encoding: str | None = None  # of a text file
     folder: Path = Path()  # where relative paths of images start
     is_archive: bool = False  # its names are whole arrays, not the columns of one table
     notices: tuple[Notice, ...] = ()
@@ -135,14 +136,19 @@ def is_pattern(wanted: str, names: Sequence[str]) -> bool:
     return bool(set(wanted) & set("*?[")) and plain(wanted) not in map(plain, names)
 
 
-def find(wanted: Sequence[str], names: Sequence[str], key: str, title: str) -> tuple[str, ...]:
+def find(
+    wanted: Sequence[str], names: Sequence[str], key: str, title: str, encoding: str | None = None
+) -> tuple[str, ...]:
     """All that the config's `key` asks for, in the order asked."""
     found: dict[str, None] = {}
     for entry in wanted:
         if not (hits := matches(entry, names)):
             close = difflib.get_close_matches(entry, names[:2000], n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise InputError(f"{key}: {title} has no column or array {entry!r}.{hint} It has {listing(names)}.")
+            garbled = f" It was read as {encoding}; if names look wrong, set data.encoding." if encoding else ""
+            raise InputError(
+                f"{key}: {title} has no column or array {entry!r}.{hint} It has {listing(names)}.{garbled}"
+            )
         found |= dict.fromkeys(hits)
     return tuple(found)
 

@@ -75,6 +75,7 @@ class Pairs:
     time_gap: int | None = None  # rows are in time order, and this many apart count as independent
     notices: tuple[Notice, ...] = ()
     true_mi: float | None = None  # nats, for built-in tasks
+    encodings: tuple[tuple[str, str], ...] = ()  # each text file's path, and the encoding that it was read in
 
     def __len__(self) -> int:
         return len(self.source_rows)

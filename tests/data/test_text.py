@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import lzma
 import re
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mine.data import limits
-from mine.data.describe import fingerprint
+from mine.data.describe import describe, fingerprint
 from mine.errors import InputError
 from tests.data.helpers import load, noise, notices, pairs_of
 
@@ -52,6 +53,8 @@ SAVED = {
     "clean": CLEAN,
     "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
+    "bzip2, quickly": bz2.compress(CLEAN.encode(), 1),
+    "xz": lzma.compress(CLEAN.encode()),
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
@@ -63,6 +66,8 @@ SAVED = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "doubled carriage returns": CLEAN.replace("\n", "\r\r\n"),
+    "UTF-32": CLEAN.encode("utf-32"),
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 unmarked": CLEAN.encode("utf-16-be"),
     "title": "Survey, 2024\n\n" + CLEAN,
@@ -148,6 +153,21 @@ def test_other_scripts_in_a_legacy_encoding(read):
     text = CLEAN.replace("débit", "расход").replace("Zürich", "Нижний Новгород").encode("cp1251")
     assert "Нижний Новгород" in read(text, x=["расход", "city"], y="label", encoding="cp1251").x.categories[0]
     np.testing.assert_array_equal(read(text, y="label").x.numeric, EXPECTED.x.numeric)
+
+
+def test_the_encoding_is_shown_and_its_key_named(read):
+    text = CLEAN.replace("débit", "Plzeň").encode("cp1250")
+    assert "table.csv: cp1250 text (data.encoding" in describe(read(text, x="Plzeň", y="label", encoding="cp1250"))
+    assert "table.csv: utf-8 text" in describe(read(CLEAN, y="label"))
+    with pytest.raises(InputError, match=r"no column or array 'Plzeň'.*read as .*data\.encoding"):
+        read(text, x="Plzeň", y="label")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("word", ["Größe", "São", "5 €", "don’t"])
+def test_one_accent_at_the_end_of_a_long_file(read, word, encoding):
+    text = "x,y\n" + "0.1234567,a\n0.7654321,b\n" * 10_000 + f"1,{word}\n"
+    assert word in read(text.encode(encoding)).y.categories[0]
 
 
 def with_cell(value, column="count", row=5):

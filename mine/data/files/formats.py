@@ -37,14 +37,7 @@ def open_source(path: Path, settings: FileData, wanted: Sequence[str]) -> Source
 
 def _read_file(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     suffix = path.suffix.lower()
-    with path.open("rb") as file:
-        start = file.read(2)
-    is_pickle = start in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05") and suffix not in (
-        ".pt",
-        ".pth",
-        ".safetensors",
-    )
-    if is_pickle or {".pkl", ".pickle", ".joblib"} & {part.lower() for part in path.suffixes}:
+    if {".pkl", ".pickle", ".joblib"} & {part.lower() for part in path.suffixes}:
         raise pickle_error(path)
     if suffix in _ARRAY_READERS:
         return _ARRAY_READERS[suffix](path)

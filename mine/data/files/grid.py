@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,31 +18,39 @@ from mine.data.numerals import decimal_votes, fits, undecorated
 from mine.data.sources import Source
 from mine.errors import InputError, Notice
 
+BATCH_ROWS = 200  # many more wake the garbage collector, which doubles the time
 BATCH_CELLS = 2**19
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean|median", re.IGNORECASE)
 
 
 class Grid(NamedTuple):
-    columns: list[pa.Array]
+    columns: list[pa.Array]  # short rows are padded
     lines: np.ndarray
+    widths: np.ndarray  # the cells in each row, before padding
 
 
-def collect(rows: Iterable[Row], width: int) -> Grid:
-    """Short rows are padded. Goes in batches, since Python's strings take many times the memory of Arrow's."""
-    iterator = iter(rows)
-    batches, lines = [], [np.empty(0, np.int64)]
-    while batch := list(islice(iterator, max(1, BATCH_CELLS // width))):
-        columns = zip_longest(*(row.cells or [""] for row in batch), fillvalue="")
-        batches.append([pa.array(cells, pa.large_string()) for cells in columns])
-        lines.append(np.array([row.line for row in batch]))
-    for arrays in batches:
-        arrays += [pa.array([""] * len(arrays[0]), pa.large_string())] * (max(map(len, batches)) - len(arrays))
-    return Grid([pa.concat_arrays(parts) for parts in zip(*batches, strict=True)], np.concatenate(lines))
+def collect(rows: Iterable[tuple[int, list[str]]], width: int, path: Path) -> Grid:
+    """Goes in batches, since Python's strings take many times the memory of Arrow's. `width` is the usual one."""
+    iterator, kind = iter(rows), pa.large_list(pa.large_string())
+    batches, lines = [pa.array([], kind)], [np.empty(0, np.int64)]
+    while batch := list(islice(iterator, min(BATCH_ROWS, 1 + BATCH_CELLS // width))):
+        batches.append(pa.array([cells for _, cells in batch], kind))
+        lines.append(np.array([line for line, _ in batch]))
+    table = pa.concat_arrays(batches)
+    batches.clear()
+    starts, widths = table.offsets.to_numpy()[:-1], table.value_lengths().to_numpy()
+    check_width(most := int(widths.max(initial=1)), path)
+    columns = [table.values.take(pa.array(starts + i, mask=widths <= i)).fill_null("") for i in range(most)]
+    return Grid(columns, np.concatenate(lines), widths)
 
 
 def check_width(width: int, path: Path) -> None:
     if width > MAX_COLUMNS:
         raise InputError(f"{path} has {width:,} columns, over the limit of {MAX_COLUMNS:,}. Is it on its side?")
+
+
+def is_filled(cells: pa.Array) -> np.ndarray:
+    return pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy(zero_copy_only=False)
 
 
 def guess_decimal(rows: list[Row]) -> str | None:
@@ -53,7 +61,7 @@ def guess_decimal(rows: list[Row]) -> str | None:
 
 
 def grid_source(grid: Grid, header: Row | None, path: Path, decimal: str | None) -> Source:
-    filled = [pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy(zero_copy_only=False) for cells in grid.columns]
+    filled = [is_filled(cells) for cells in grid.columns]
     if not any(cells.any() for cells in filled):
         raise InputError(f"{path} has no rows of data. Check the file, and data.header.")
     keep = np.logical_or.reduce(filled) & ~_is_comment_or_header(grid, header, filled)

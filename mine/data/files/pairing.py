@@ -17,7 +17,8 @@ Rows = list[np.ndarray] | None  # for each source; None leaves them as they are
 def pair_rows(selections: dict[str, Selection], settings: FileData) -> tuple[dict[str, Selection], list[Notice]]:
     sources = list({id(selection.source): selection.source for selection in selections.values()}.values())
     if settings.id is not None:
-        keys = [_column(source, find([settings.id], source.names, "data.id", source.title)[0]) for source in sources]
+        names = [find([settings.id], source.names, "data.id", source.title, source.encoding)[0] for source in sources]
+        keys = list(map(_column, sources, names))
         rows, notices = _by_id(keys, may_repeat=settings.id == settings.groups) if len(sources) > 1 else (None, [])
     else:
         _check_no_shared_id(selections["x"], selections["y"])

@@ -91,11 +91,10 @@ def _select(role: str, wanted: dict[str, tuple[str, ...]], homes: dict[str, Sour
             )
         return Selection(role, source, tuple(free))
     title = source.title if source.named else f"{source.title}, which has no names (see data.header),"
-    found = [
-        name
-        for entry in wanted[role]
-        for name in find([entry], free if is_pattern(entry, source.names) else source.names, f"data.{role}", title)
-    ]
+    found: list[str] = []
+    for entry in wanted[role]:
+        among = free if is_pattern(entry, source.names) else source.names
+        found += find([entry], among, f"data.{role}", title, source.encoding)
     if role == "time" and len(found) > 1:
         raise InputError(f"data.time must name one column, not {listing(found)}.")
     return Selection(role, source, tuple(dict.fromkeys(found)))

@@ -5,15 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
 from mine.data.files.decode import read_utf8
-from mine.data.files.grid import Grid, check_width, collect, grid_source, guess_decimal
+from mine.data.files.grid import Grid, check_width, collect, grid_source, guess_decimal, is_filled
 from mine.data.files.header import HEAD_COLUMNS, HEAD_ROWS, Row, find_header, is_number
 from mine.data.settings import FileData
 from mine.data.sources import Source
@@ -25,11 +24,12 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "s
 
 
 def read_text(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
-    data = read_utf8(path, settings.encoding)
+    data, encoding = read_utf8(path, settings.encoding)
     declared = re.match(rb'"?sep=(.)"?[,;\t]*(?=\n)', data)  # Excel's hint
     data = data[declared.end() :] if declared else data
     delimiter = _named_delimiter(settings.delimiter) or (declared[1].decode() if declared else _guess_delimiter(data))
-    head = _head(_rows(data, delimiter, path))
+    filled = (Row(*row) for row in _rows(data, delimiter, path) if any(map(str.strip, row[1])))
+    head = list(islice(filled, HEAD_ROWS))
     if not head:
         raise InputError(f"{path} is empty. Check that it was saved in full.")
     check_width(max(len(row.cells) for row in head), path)
@@ -37,12 +37,11 @@ def read_text(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     body = [row for row in head if row.line >= start]
     header = header and _aligned(header, body)
     width = len(header.cells) if header else max(len(row.cells) for row in body)
-    grid = _read_regular(data, delimiter, start, width) or collect(
-        _checked(_rows(data, delimiter, path), start, width, header is not None, data, path), width
-    )
+    grid = collect(dropwhile(lambda row: row[0] < start, _rows(data, delimiter, path)), width, path)
+    _check_widths(grid, width, header is not None, data.endswith(b"\n"), path)
     # Semicolons are how countries with a decimal comma write CSV.
     decimal = settings.decimal or guess_decimal(body) or ("unknown" if delimiter == ";" else None)
-    return grid_source(grid, header, path, decimal)
+    return replace(grid_source(grid, header, path, decimal), encoding=encoding)
 
 
 def _named_delimiter(name: str | None) -> str | None:
@@ -51,27 +50,20 @@ def _named_delimiter(name: str | None) -> str | None:
     return name and _DELIMITER_NAMES.get(name, name)
 
 
-def _reader(data: bytes, delimiter: str, strict: bool) -> Iterator[Row]:
+def _rows(data: bytes, delimiter: str, path: Path | None) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line, and its cells. Without a `path` to blame, bad quoting is let pass."""
     lines = (line.decode().strip(" \n") + "\n" for line in io.BytesIO(data))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=path is not None)
     line = 1
     try:
         for cells in reader:
-            yield Row(line, cells)
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise csv.Error(f"from line {line} ({error})") from None
-
-
-def _rows(data: bytes, delimiter: str, path: Path) -> Iterator[Row]:
-    try:
-        yield from _reader(data, delimiter, strict=True)
-    except csv.Error as error:
-        raise InputError(f"Cannot read {path} {error}. Look there for a stray or unclosed quotation mark.") from None
-
-
-def _head(rows: Iterator[Row]) -> list[Row]:
-    return list(islice((row for row in rows if any(map(str.strip, row.cells))), HEAD_ROWS))
+        if path is not None:
+            raise InputError(
+                f"Cannot read {path} from line {line} ({error}). Look there for a stray or unclosed quotation mark."
+            ) from None
 
 
 def _guess_delimiter(data: bytes) -> str:
@@ -87,10 +79,7 @@ def _guess_delimiter(data: bytes) -> str:
 
 
 def _score(lines: list[bytes], delimiter: str) -> float:
-    try:
-        rows = [row.cells for row in _reader(b"".join(lines), delimiter, strict=False)]
-    except csv.Error:  # a cell too long for the parser
-        return 0.0
+    rows = [cells for _, cells in _rows(b"".join(lines), delimiter, None)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if widths.total() <= len(rows) / 2:
         return 0.0
@@ -115,40 +104,14 @@ def _aligned(header: Row, body: list[Row]) -> Row:
     return Row(header.line, cells)
 
 
-def _read_regular(data: bytes, delimiter: str, start: int, width: int) -> Grid | None:
-    """The quick way, for files in which every line is one full row."""
-    if delimiter == " " or f'{delimiter} "'.encode() in data:
-        return None
-    offset = sum(map(len, islice(io.BytesIO(data), start - 1)))
-    names = [str(position) for position in range(width)]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[offset:]),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**24),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+def _check_widths(grid: Grid, width: int, named: bool, ends_in_newline: bool, path: Path) -> None:
+    if named and (excess := np.flatnonzero(np.any([is_filled(cells) for cells in grid.columns[width:]], axis=0))).size:
+        raise InputError(
+            f"Line {grid.lines[excess[0]]} of {path} has {grid.widths[excess[0]]} cells, but there are {width} names. "
+            "A value may hold the delimiter, such as a decimal comma: put it in quotes, or check data.delimiter and "
+            "data.header."
         )
-    except pa.ArrowInvalid:
-        return None
-    if table.num_rows != data.count(b"\n", offset) + (not data.endswith(b"\n")) or data.count(b'"', offset) % 2:
-        return None
-    return Grid([column.combine_chunks() for column in table.columns], start + np.arange(table.num_rows))
-
-
-def _checked(rows: Iterator[Row], start: int, width: int, named: bool, data: bytes, path: Path) -> Iterator[Row]:
-    unfinished = None if data.endswith(b"\n") else data.count(b"\n") + 1
-    previous = 0
-    for row in rows:
-        if row.line < start:
-            continue
-        if named and any(map(str.strip, row.cells[width:])):
-            raise InputError(
-                f"Line {row.line} of {path} has {len(row.cells)} cells, but there are {width} names. A value may hold "
-                "the delimiter, such as a decimal comma: put it in quotes, or check data.delimiter and data.header."
-            )
-        if row.line == unfinished and 0 < len(row.cells) < previous == width:
-            raise InputError(
-                f"{path} looks truncated: it ends in the middle of line {row.line}. Copy or save it again."
-            )
-        previous = len(row.cells)
-        yield row
+    if not ends_in_newline and len(grid.lines) > 1 and 0 < grid.widths[-1] < grid.widths[-2] == width:
+        raise InputError(
+            f"{path} looks truncated: it ends in the middle of line {grid.lines[-1]}. Copy or save it again."
+        )
