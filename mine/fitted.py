@@ -51,8 +51,7 @@ class FittedCritic:
         scores = []
         for rows in np.array_split(np.arange(len(sides[0])), -(-len(sides[0]) // CHUNK_ROWS)):
             inputs = [
-                torch.stack([transform(fitted, side, rows) for fitted in maps])
-                for side, maps in zip(sides, self.maps, strict=True)
+                torch.stack(list(transform(maps, side, rows))) for side, maps in zip(sides, self.maps, strict=True)
             ]
             scores.append(self._score(*inputs))
         return torch.cat(scores).double().numpy()

@@ -121,15 +121,15 @@ def _count(panels: Iterable[Panel], tops: Sequence[float]) -> list[_Counts]:
     half_cell = SPAN / (CELLS - 1) / 2
 
     def histogram(scores: Tensor) -> Tensor:
-        return scores.histc(CELLS, -SPAN - half_cell, half_cell).cpu().double()
+        return scores.histc(CELLS, -SPAN - half_cell, half_cell).double()
 
-    counts = [_Counts(*torch.zeros(2, CELLS, dtype=torch.float64)) for _ in tops]
+    counts: dict[int, Tensor] = {}
     for panel in panels:
         scores = panel.scores.sub_(tops[panel.fold]).clamp_(-SPAN, 0)
-        true = histogram(scores.diagonal()) * (torch.nan if scores.sum().isnan() else 1)
-        counts[panel.fold].true.add_(true)
-        counts[panel.fold].mismatched.add_(histogram(scores) - (1 - panel.own_weight) * true)
-    return counts
+        true = histogram(scores.diagonal()) + 0 * scores.sum()
+        mismatched = histogram(scores) - (1 - panel.own_weight) * true
+        counts[panel.fold] = counts.get(panel.fold, 0) + torch.stack([true, mismatched])
+    return [_Counts(*own) for own in torch.stack([counts[fold] for fold in range(len(tops))]).cpu()]
 
 
 def _bend(grid: Tensor, counts: _Counts, positives: Tensor) -> Tensor:

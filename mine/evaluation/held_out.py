@@ -17,7 +17,7 @@ from torch import Tensor
 from mine.data.splits import Fold
 from mine.data.variables import Pairs
 from mine.evaluation.calibration import Link
-from mine.evaluation.panels import Panel, Scorer
+from mine.evaluation.panels import Panel, Scorer, to_host
 from mine.nn.critics import Critic
 
 MIN_UNITS = 8  # independent stretches in a fold, below which leaving out their inner pairs would inflate the bound
@@ -40,7 +40,7 @@ class _Sums(NamedTuple):
     mass: np.ndarray  # Σ w exp T over the pairs that each row is in, halved
     weight: np.ndarray  # Σ w, likewise
     shifts: np.ndarray
-    squares: np.ndarray  # Σ (w exp T)², a scalar
+    squares: np.ndarray  # (1,): Σ (w exp T)²
 
 
 def score_held_out(
@@ -101,8 +101,7 @@ def _sum_panel(panel: Panel, neighbours: _Neighbours | None) -> _Sums:
     mass = (ratios.sum(0) + ratios.sum(1)) / 2
     squares = torch.linalg.vector_norm(ratios, dim=1).double().square().sum()
     parts = (rotated[:, 0], rotated[:, count // 2], mass, weight, rotated.sum(0), squares)
-    # NumPy's own copies: small blocks kept from torch would pin every freed panel in the heap.
-    return _Sums(panel.rows, *(part.cpu().numpy().astype(np.float64) for part in parts))
+    return _Sums(panel.rows, *to_host(parts))
 
 
 def _pool(panels: list[_Sums]) -> FoldScores:
@@ -113,6 +112,6 @@ def _pool(panels: list[_Sums]) -> FoldScores:
     pointwise = true - log_partition
     # A row enters the partition sum twice, by its x and by its y.
     influence = pointwise - 2 * len(rows) * (mass / total - weight / count)
-    effective = total**2 / (sum(panel.squares for panel in panels) + typical**2)
+    effective = total**2 / (sum(panel.squares[0] for panel in panels) + typical**2)
     shifts = [panel.shifts for panel in panels]
     return FoldScores(rows, pointwise, influence, mismatched - log_partition, shifts, log_partition, float(effective))

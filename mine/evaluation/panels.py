@@ -13,6 +13,7 @@ from mine.model.features import Features
 from mine.nn.critics import Critic
 
 MIN_RIVALS = 128
+EMBEDDED_VALUES = 2**18  # of one fold's inputs at a time, which bounds the encoders' memory
 
 
 class Panel(NamedTuple):
@@ -52,8 +53,9 @@ class Scorer:
     @torch.no_grad()
     def embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """(folds, n) indices -> u and v, (folds, n, D)."""
-        step = min(self.x.chunk_rows, self.y.chunk_rows, 1024)
-        chunks = [self._embed_chunk(critic, rows[:, start : start + step]) for start in range(0, rows.shape[1], step)]
+        step = min(max(32, EMBEDDED_VALUES // max(self.x.row_values, self.y.row_values)), 1024)
+        parts_of_rows = np.split(rows, range(step, rows.shape[1], step), axis=1)
+        chunks = [critic.embed(self.x.take(own), self.y.take(own)) for own in parts_of_rows]
         u, v = (torch.cat(parts, 1) for parts in zip(*chunks, strict=True))
         return u, v
 
@@ -65,8 +67,11 @@ class Scorer:
             block.copy_(critic.score_all(own, v))
         return scores
 
-    def _embed_chunk(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return critic.embed(*(side.take(rows).to(side.device) for side in (self.x, self.y)))
+
+def to_host(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+    """Flat float64 copies, in one transfer. They are NumPy's own: small blocks kept from torch would pin the heap."""
+    joined = torch.cat([tensor.flatten().double() for tensor in tensors]).cpu().numpy().copy()
+    return np.split(joined, np.cumsum([tensor.numel() for tensor in tensors[:-1]]))
 
 
 def _shuffle_rounds(rows: np.ndarray, panels: int) -> np.ndarray:

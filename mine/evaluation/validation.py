@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from mine.evaluation.panels import Panel, Scorer
+from mine.evaluation.panels import Panel, Scorer, to_host
 from mine.nn.critics import Critic
 from mine.preprocessing.canonical import FLOOR
 
@@ -22,14 +23,22 @@ class Verdict(NamedTuple):
 
 
 def validate(critic: Critic, scorer: Scorer, rows: Sequence[np.ndarray]) -> list[Verdict]:
+    panels = scorer.panels(critic, [own[:MAX_ROWS] for own in rows], PANEL_ROWS)
+    folds, dealt, judged = zip(*((panel.fold, panel.rows, _judge(panel)) for panel in panels), strict=True)
     by_fold: list[list[Verdict]] = [[] for _ in rows]
-    for panel in scorer.panels(critic, [own[:MAX_ROWS] for own in rows], PANEL_ROWS):
-        by_fold[panel.fold].append(_judge(panel, scorer.units))
+    for fold, own, values in zip(folds, dealt, to_host(judged), strict=True):
+        bound, doubt, pointwise = values[0], values[1], values[2:]
+        if scorer.units is not None:
+            doubt += _clustering(pointwise - bound, scorer.units[own])
+        by_fold[fold].append(Verdict(bound, doubt))
     return [Verdict(*np.mean(verdicts, axis=0).tolist()) for verdicts in by_fold]
 
 
-def _judge(panel: Panel, units: np.ndarray | None) -> Verdict:
-    """Scores are limited much as the final ones will be, so that one wild pair cannot decide."""
+def _judge(panel: Panel) -> Tensor:
+    """The bound, 1 / the effective number of negatives, then each row's term of the bound.
+
+    Scores are limited much as the final ones will be, so that one wild pair cannot decide.
+    """
     scores = panel.scores.sub_(panel.scores.diagonal().max()).clamp_(-SPAN, 0)
     positives = scores.diagonal().clone()
     ratios = scores.exp_()
@@ -38,10 +47,7 @@ def _judge(panel: Panel, units: np.ndarray | None) -> Verdict:
     total, squares = ratios.sum() + typical, torch.linalg.vector_norm(ratios).square() + typical**2
     log_partition = total.log() - math.log(len(scores) * (len(scores) - 1 + panel.own_weight) + 1)
     pointwise = (positives - log_partition).clamp(min=FLOOR)
-    bound, doubt = torch.stack([pointwise.mean(), squares / total**2]).tolist()  # 1 / the effective number of negatives
-    if units is not None:
-        doubt += _clustering(pointwise.cpu().numpy() - bound, units[panel.rows])
-    return Verdict(bound, doubt)
+    return torch.cat([torch.stack([pointwise.mean(), squares / total**2]), pointwise])
 
 
 def _clustering(deviations: np.ndarray, units: np.ndarray) -> float:

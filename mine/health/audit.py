@@ -23,13 +23,13 @@ class Audit:
         self.active = False
         self._batches = 0
 
-    def begin(self, batch: Any) -> None:
+    def begin(self, batch: Any, has_quiet_parameters: bool) -> None:
         self.cancel()  # Lightning ends no batch that the module's on_train_batch_start has called off
         routine = self._batches < 2 or self._batches % EVERY == 0
         self._batches += 1
         self.active = self.wanted and (routine or bool(self.functions.suspects.open or self.leaves.suspects.open))
         if self.active:
-            self.functions.begin()
+            self.functions.begin(find_blocked=has_quiet_parameters or self._batches <= 2)
             self.leaves.begin(batch)
 
     def end(self, optimizers: Sequence[Optimizer]) -> list[Finding]:

@@ -32,11 +32,12 @@ class FunctionAudit:
         self._applied: set[type] = set()
         self._passed_on: set[tuple[Any, ...]] = set()
         self._labels: dict[tuple[Any, ...], str] = {}  # by call site: Function, code, line
-        self._compiled = False
+        self._compiled = self._find_blocked = False
         self._thread = threading.get_ident()
 
-    def begin(self) -> None:
-        self.blocked = {}
+    def begin(self, find_blocked: bool) -> None:
+        """Filling `blocked` reads each gradient, for which a GPU would have to wait."""
+        self.blocked, self._find_blocked = {}, find_blocked
         self._applied = set()
         self._passed_on = set()
         graph.listen(self._on_apply)
@@ -82,7 +83,7 @@ class FunctionAudit:
             self.suspects.suspect(("none", site), lambda: _returned_none(self._labels[site]))
         else:
             self._passed_on.add(site)
-        starved = [child for child, gradient in owed if _is_nothing(gradient)]
+        starved = [child for child, gradient in owed if self._find_blocked and _is_nothing(gradient)]
         if starved and not all(map(_is_nothing, received)):
             self.blocked |= dict.fromkeys(graph.leaves(starved), self._labels[site])
 

@@ -167,7 +167,7 @@ class Guard:
             self.measure(optimizer)
         values = self._measured.pop(id(optimizer)).values
         if self.skip and isinstance(values, Tensor):
-            bad = (~values.sum().isfinite()).float()
+            bad = values.sum().mul_(0).nan_to_num_(1).float()  # 0 times infinity is NaN too
             by_scaler = getattr(optimizer, "found_inf", None) if self.scaler is not None else None
             vars(optimizer)["found_inf"] = bad if by_scaler is None else bad.maximum(by_scaler)
         elif self.skip and not math.isfinite(sum(values)):

@@ -52,7 +52,7 @@ class Monitor:
             self.state.remember_statistics()
         self._batches += 1
         self.incidents.keep(self.history.steps, batch_idx, batch)
-        self.audit.begin(batch)
+        self.audit.begin(batch, any(trend.quiet for trend in self.history.trends.values()))
 
     def end_batch(self) -> None:
         step = self.guard.step

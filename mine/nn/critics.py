@@ -40,9 +40,10 @@ class Critic(nn.Module):
         u, v = self.embed(x, y)
         rows = u.shape[-2]
         if negatives is None or negatives >= rows - 1:
-            # Scoring the true pairs again is cheaper than the backward pass of the matrix's diagonal.
-            keep = ~torch.eye(rows, dtype=torch.bool, device=u.device)
-            return Scores(self.score_matched(u, v), self.score_all(u, v), keep)
+            scores = self.score_all(u, v)
+            # The diagonal's backward pass fills a matrix, which costs a CPU more than scoring the true pairs again.
+            positive = self.score_matched(u, v) if u.is_cpu else scores.diagonal(dim1=-2, dim2=-1)
+            return Scores(positive, scores, ~torch.eye(rows, dtype=torch.bool, device=u.device))
         partners = shifted_rows(rows, negatives, u.device)
         scores = self.score_matched(u.repeat_interleave(negatives + 1, dim=-2), v.index_select(-2, partners.flatten()))
         positive, negative = scores.unflatten(-1, partners.shape).split([1, negatives], -1)

@@ -20,15 +20,21 @@ from mine.nn.buffers import update_buffers
 from mine.nn.reductions import as_weights, at_least_fp32, count_kept, gather, world_size
 
 
-def _shifted_exp(scores: Tensor, weights: Tensor | None, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def _shifted_exp(scores: Tensor, keep: Tensor | None, dims: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """exp(scores - peak) and the peak of the kept scores. This is the hot path: it allocates one matrix."""
     limits = torch.finfo(scores.dtype)
-    # A ceiling of ±inf drops entries several times faster than masked_fill does on a CPU.
-    kept = scores if weights is None else torch.minimum(scores, (weights - 0.5) * math.inf)
+    kept = scores if keep is None else _drop(scores, keep)
     peak = kept.amax(dims, keepdim=True).clamp(min=limits.min)
-    shifted = kept - peak if weights is None else kept.sub_(peak)
+    shifted = kept - peak if keep is None else kept.sub_(peak)
     # The floor, 1e-19 of the peak in fp32, is lost in rounding, and keeps slow denormals out of both passes.
     return shifted.clamp_min_(math.log(limits.tiny) / 2).exp_(), peak.squeeze(dims)
+
+
+def _drop(scores: Tensor, keep: Tensor) -> Tensor:
+    """-inf where `keep` is False. On a CPU, a ceiling of ±inf is several times faster than a choice for each entry."""
+    if scores.is_cpu:
+        return torch.minimum(scores, (as_weights(keep, scores.dtype) - 0.5) * math.inf)
+    return scores.where(keep, -math.inf)
 
 
 def _pool_ranks(peak: Tensor, total: Tensor, count: Tensor, lowest: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -40,47 +46,60 @@ def _pool_ranks(peak: Tensor, total: Tensor, count: Tensor, lowest: Tensor) -> t
 class LogMeanExpFunction(torch.autograd.Function):
     """Returns log m, the next log a, and whether the batch is fit to enter the average.
 
-    The axes of `log_average` are the first axes of `scores`; the rest are reduced. `alpha` has the
-    same shape, and where it is 1 the gradient is exact. With no score kept, value and gradient are 0.
+    The axes of `log_average` are the first axes of `scores`; the rest are reduced. `alpha` broadcasts
+    to them; as a scalar on the CPU it costs a GPU nothing. Where it is 1, or the average has not `started`, the
+    gradient is exact. With no score kept, value and gradient are 0.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, scores: Tensor, keep: Tensor | None, log_average: Tensor, alpha: Tensor, across_ranks: bool
+        ctx: Any,
+        scores: Tensor,
+        keep: Tensor | None,
+        log_average: Tensor,
+        alpha: Tensor,
+        across_ranks: bool,
+        started: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
         scores = at_least_fp32(scores)
         dims = tuple(range(log_average.dim() - scores.dim(), 0))
-        weights = None if keep is None else as_weights(keep, scores.dtype)
-        exps, own_peak = _shifted_exp(scores, weights, dims)
-        peak, total, count = own_peak, exps.sum(dims), count_kept(scores, weights, dims)
+        keep = None if keep is None else keep.bool()
+        exps, own_peak = _shifted_exp(scores, keep, dims)
+        peak, total, count = own_peak, exps.sum(dims), count_kept(scores, keep, dims)
         # NaN and +inf show in the mean. -inf, harmless as exp is 0, takes a pass that the hot path is spared.
-        lowest = scores.amin(dims) if keep is None else torch.zeros_like(peak)
+        lowest = scores.amin(dims) if keep is None else None
         if across_ranks:
-            peak, total, count, lowest = _pool_ranks(peak, total, count, lowest)
+            own_lowest = torch.zeros_like(peak) if lowest is None else lowest
+            peak, total, count, lowest = _pool_ranks(peak, total, count, own_lowest)
 
         log_mean = peak + (total / count).log()
         updated = torch.logaddexp(log_average + torch.log1p(-alpha), log_mean + alpha.log())
-        usable = (log_mean + lowest).abs() < math.inf
+        if started is not None:
+            updated = updated.where(started, log_mean)
+        usable = (log_mean if lowest is None else log_mean + lowest).abs() < math.inf
         slope = (own_peak - updated).exp() / (count / world_size() if across_ranks else count)
         if keep is not None:
             empty = count == 0
             log_mean, slope = log_mean.masked_fill(empty, 0), slope.masked_fill(empty, 0)
         ctx.save_for_backward(exps, slope)
         ctx.mark_non_differentiable(updated, usable)
+        ctx.set_materialize_grads(False)
         return log_mean, updated, usable
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor, None, None, None, None]:
+    def backward(ctx: Any, gradient: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * 6
         exps, slope = ctx.saved_tensors
         factor = (gradient * slope).reshape(slope.shape + (1,) * (exps.dim() - slope.dim()))
-        return exps * factor, None, None, None, None
+        return exps * factor, None, None, None, None, None
 
 
 def log_mean_exp(scores: Tensor, keep: Tensor | None, leading: tuple[int, ...], across_ranks: bool = False) -> Tensor:
     """log mean exp with its exact gradient, over all axes but the first, whose shape is `leading`."""
-    alpha = scores.new_ones(leading, dtype=torch.float32)
-    return LogMeanExpFunction.apply(scores, keep, torch.zeros_like(alpha), alpha, across_ranks)[0]
+    unused, alpha = scores.new_zeros(leading, dtype=torch.float32), torch.ones((), device="cpu")
+    return LogMeanExpFunction.apply(scores, keep, unused, alpha, across_ranks, None)[0]
 
 
 class EMALogMeanExp(nn.Module):
@@ -125,17 +144,12 @@ class EMALogMeanExp(nn.Module):
         if not self.training:
             return log_mean_exp(scores, keep, shape)
 
-        alpha = torch.ones_like(self.log_average).masked_fill(self.started, self.alpha)
+        alpha = torch.full((), self.alpha, dtype=self.log_average.dtype, device="cpu")
         across_ranks = self.synchronize and world_size() > 1
         log_mean, updated, usable = LogMeanExpFunction.apply(
-            scores, keep, self.log_average.clone(), alpha, across_ranks
+            scores, keep, self.log_average, alpha, across_ranks, self.started
         )
-        update_buffers(
-            self,
-            log_average=torch.where(usable, updated, self.log_average),
-            log_lag=torch.where(usable, log_mean.detach() - updated, self.log_lag),
-            started=self.started | usable,
-        )
+        update_buffers(self, usable, log_average=updated, log_lag=log_mean.detach() - updated, started=usable)
         return log_mean
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

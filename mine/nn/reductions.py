@@ -30,12 +30,13 @@ def gather(local: Tensor) -> Tensor:
     return table
 
 
-def count_kept(values: Tensor, weights: Tensor | None, dims: tuple[int, ...]) -> Tensor:
-    """How many entries along the last `dims` count, given `weights` of 0 and 1 that broadcast to `values`."""
+def count_kept(values: Tensor, keep: Tensor | None, dims: tuple[int, ...]) -> Tensor:
+    """How many entries along the last `dims` count, given a `keep` of 0 and 1 that broadcasts to `values`."""
     leading, trailing = values.shape[: -len(dims)], values.shape[-len(dims) :]
-    if weights is None:
+    if keep is None:
         return values.new_full(leading, trailing.numel())
-    return weights.expand(*weights.shape[: -len(dims)], *trailing).sum(dims).expand(leading)
+    keep = keep.view(torch.uint8) if keep.dtype == torch.bool else keep
+    return keep.expand(*keep.shape[: -len(dims)], *trailing).sum(dims, dtype=values.dtype).expand(leading)
 
 
 def masked_mean(values: Tensor, keep: Tensor | None, dims: tuple[int, ...], across_ranks: bool) -> Tensor:

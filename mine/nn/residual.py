@@ -14,26 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mine.nn.critics import Critic, SeparableCritic
+from mine.nn.gaussian import GaussianFactorsFunction
 
 MIN_UNEXPLAINED = 1e-5  # 1 - ρ². Below it, rounding in fp32 would show in the scores
-MAX_SQUARE = 9.0  # of a coordinate. Real tails are heavier than normal ones, so outliers surprise less
 FREE_CORRELATION = 0.5
 LOGIT_SPEED = 5.0  # a logit has whole units to travel, where a weight has tenths
-
-
-def gaussian_factors(
-    u: Tensor, v: Tensor, rho: Tensor, a: Tensor | float = 0, b: Tensor | float = 0
-) -> tuple[Tensor, Tensor]:
-    """Two matrices (..., B, K + 2), the inner products of whose rows are T. `a` and `b` are (..., B, 1)."""
-    weight, surprise = rho / (1 - rho.square()), rho / (1 + rho)
-
-    def own_terms(coordinates: Tensor) -> Tensor:
-        squares = coordinates.square()
-        return (squares.clamp(max=MAX_SQUARE) @ surprise.unsqueeze(-1) - squares @ weight.unsqueeze(-1)) / 2
-
-    a, b = a + own_terms(u), b + own_terms(v)
-    one = torch.ones_like
-    return torch.cat([u * weight.unsqueeze(-2), a, one(a)], -1), torch.cat([v, one(b), b], -1)
 
 
 class ResidualCritic(SeparableCritic):
@@ -62,16 +47,14 @@ class ResidualCritic(SeparableCritic):
     def embed(self, x: Any, y: Any) -> tuple[Tensor, Tensor]:
         x_outputs, y_outputs = super().embed(x, y)
         with torch.autocast(x_outputs.device.type, enabled=False):
-            (u, a), (v, b) = self._bend(x, x_outputs), self._bend(y, y_outputs)
-            rho = (self.logit + LOGIT_SPEED * self.logit_change).sigmoid().clamp(max=1 - MIN_UNEXPLAINED / 4)
-            return gaussian_factors(u, v, rho, a + self.offset, b)
-
-    def _bend(self, inputs: Any, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        shift, own_term = outputs.split([outputs.shape[-1] - 1, 1], -1)
-        if not self.start_width:
-            return shift, own_term
-        start = functional.pad(inputs[..., : self.start_width], (0, shift.shape[-1] - self.start_width))
-        return torch.addcmul(start, shift, self.step), own_term
+            # The sides are stacked along the rows, so that each operation runs once for both.
+            z, own = torch.cat([x_outputs, y_outputs], 1).split([x_outputs.shape[-1] - 1, 1], -1)
+            if self.start_width:
+                start = torch.cat([x[..., : self.start_width], y[..., : self.start_width]], 1)
+                z = torch.addcmul(functional.pad(start, (0, z.shape[-1] - self.start_width)), z, self.step)
+            rho = self.logit.add(self.logit_change, alpha=LOGIT_SPEED).sigmoid()
+            rho = functional.hardtanh(rho, 0.0, 1 - MIN_UNEXPLAINED / 4)  # a clamp whose backward is one kernel
+            return GaussianFactorsFunction.apply(z, own.add(self.offset, alpha=0.5), rho, x_outputs.shape[1])
 
 
 class LabelCritic(SeparableCritic):

@@ -23,6 +23,9 @@ class Cells(NamedTuple):
     def of(cls, table: Table, rows: np.ndarray) -> Self:
         return cls.of_codes(table, table.codes[rows], np.asarray(table.numeric[rows]))
 
+    def to(self, device: torch.device) -> "Cells":
+        return Cells(self.numbers.to(device), self.codes.to(device))
+
     @classmethod
     def of_codes(cls, table: Table, codes: np.ndarray, numbers: np.ndarray) -> Self:
         """An ordered label is a number too, so that neighbouring counts can share what is learned."""
@@ -74,8 +77,8 @@ def indicators(cells: Cells, classes: tuple[int, ...]) -> list[Tensor]:
 def _indicate(codes: Tensor, classes: int) -> Tensor:
     """One-hot, or for very many classes a shorter pseudo-random code of the same length, which still names each."""
     if classes <= MAX_INDICATORS:
-        return torch.zeros(len(codes), classes).scatter_(1, codes[:, None], 1.0)
-    frequencies = torch.arange(1, MAX_INDICATORS + 1, dtype=torch.float64) ** 2
+        return torch.zeros(len(codes), classes, device=codes.device).scatter_(1, codes[:, None], 1.0)
+    frequencies = torch.arange(1, MAX_INDICATORS + 1, dtype=torch.float64, device=codes.device) ** 2
     return ((codes[:, None] + 1) * frequencies).cos().float() * (2 / MAX_INDICATORS) ** 0.5
 
 

@@ -1,7 +1,8 @@
 """The fitted maps from a variable's rows to the critic's inputs."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from mine.data.variables import Table, Variable, store_of
 from mine.preprocessing.canonical import Projection
 from mine.preprocessing.columns import Cells, ColumnMap, indicators
+
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,21 @@ TableMap = RawMap | RankMap | GuidedMap | CodeMap
 Map = TableMap | ChannelMap
 
 
-def transform(fitted: Map, variable: Variable, rows: np.ndarray) -> Tensor:
-    """The critic's inputs for these rows."""
-    if isinstance(fitted, ChannelMap):
-        return fitted(torch.from_numpy(np.asarray(store_of(variable)[rows])))
-    assert isinstance(variable, Table)
-    return fitted(Cells.of(variable, rows))
+def transform(
+    maps: Sequence[Map], variable: Variable, rows: np.ndarray, device: torch.device = CPU
+) -> Iterator[Tensor]:
+    """The critic's inputs for these rows, by each of the maps, which are on `device`. The rows are sent there once."""
+    raw: Any = Cells.of(variable, rows) if isinstance(variable, Table) else _values(variable, rows)
+    raw = raw.to(device)
+    return (fitted(raw) for fitted in maps)
+
+
+def _values(variable: Variable, rows: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.asarray(store_of(variable)[rows]))
+
+
+def moved(fitted: Any, device: torch.device) -> Any:
+    """A map with its numbers on `device`. Its indices stay behind, where reading them makes nobody wait."""
+    if is_dataclass(fitted) and not isinstance(fitted, type):
+        return replace(fitted, **{name: moved(value, device) for name, value in vars(fitted).items()})
+    return fitted.to(device) if isinstance(fitted, Tensor) and fitted.is_floating_point() else fitted

@@ -35,9 +35,8 @@ class QuantileMap:
 
     def __call__(self, values: Tensor) -> Tensor:
         """(N, D) -> (N, D) float32."""
-        return torch.cat(
-            [self._apply(rows) for rows in values.split(max(64, CACHED_VALUES // max(1, len(self.knots))))]
-        )
+        at_once = max(64, CACHED_VALUES // max(1, len(self.knots))) if values.is_cpu else len(values)
+        return torch.cat([self._apply(rows) for rows in values.split(at_once)])
 
     def _apply(self, values: Tensor) -> Tensor:
         values = values.T.contiguous().double().clamp(self.knots[:, :1], self.knots[:, -1:])
@@ -51,7 +50,9 @@ class QuantileMap:
 
 
 def _last_knot_below(knots: Tensor, values: Tensor) -> Tensor:
-    """A binary search without branches, which takes half the time of `searchsorted`. An equal knot counts as below."""
+    """An equal knot counts as below. On a CPU, a binary search without branches takes half the time of torch's."""
+    if not values.is_cpu:
+        return torch.searchsorted(knots.contiguous(), values, right=True) - 1
     padded = torch.nn.functional.pad(knots, (0, MAX_KNOTS - knots.shape[1]), value=torch.inf)
     index, stride = torch.zeros(values.shape, dtype=torch.long), MAX_KNOTS
     while stride := stride // 2:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mine.nn.residual import gaussian_factors
+from mine.nn.gaussian import gaussian_factors
 from mine.preprocessing.canonical import FLOOR, Axes, Components, fit_components
 from mine.preprocessing.columns import Columns
 from mine.preprocessing.screening import Evidence

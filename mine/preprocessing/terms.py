@@ -53,8 +53,10 @@ class Expanded:
         )
         used, position = distinct[0].unique(return_inverse=True)
         normal, orders = columns.continuous.T[used], distinct[1]
-        atoms = torch.special.ndtr(normal)[position].mul_(torch.pi * orders[:, None]).cos_().mul_(2**0.5)
-        atoms[orders == LINEAR], atoms[orders == CONSTANT] = normal[position[orders == LINEAR]], 1.0
+        frequencies = (torch.pi * orders[:, None]).to(normal.device)
+        atoms = torch.special.ndtr(normal)[position].mul_(frequencies).cos_().mul_(2**0.5)
+        linear, constant = ((orders == order).nonzero()[:, 0].to(normal.device) for order in (LINEAR, CONSTANT))
+        atoms.index_copy_(0, linear, normal[position[orders == LINEAR]]).index_fill_(0, constant, 1.0)
         first, second = which.view(2, -1)
         return torch.cat([atoms[first].mul_(atoms[second]).T, *columns.indicators], 1)
 

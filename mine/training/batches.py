@@ -1,16 +1,19 @@
 """Training batches. Each is a pure function of seed, step and rank, so a resumed run sees what it would have seen."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 from torch import Tensor
 
 from mine.model.features import Features
 
-PREFETCHED = 2
+MAX_BLOCK_STEPS = 40
+BLOCK_VALUES = {"cpu": 2**20, "cuda": 2**25}  # on a CPU, as many as stay in its cache
+PREFETCHED = 2  # blocks
 
 Batch = tuple[Tensor, Tensor]
 
@@ -43,7 +46,7 @@ class RowOrder:
 
 @dataclass(frozen=True)
 class Batches:
-    """Indexes the features directly: at this size a DataLoader would cost as much as the step."""
+    """Takes the rows of many steps at once, so that an ordinary step neither gathers nor uploads anything."""
 
     x: Features
     y: Features
@@ -54,17 +57,22 @@ class Batches:
         return len(self.steps)
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self._batch, self.steps) if self.x.is_resident and self.y.is_resident else self._prefetch()
+        step_values = self.order.at(self.steps.start).size * (self.x.row_values + self.y.row_values)
+        length = min(max(1, BLOCK_VALUES[self.x.device.type] // step_values), MAX_BLOCK_STEPS)
+        blocks = (self.steps[start : start + length] for start in range(0, len(self.steps), length))
+        is_resident = self.x.is_resident and self.y.is_resident
+        return chain.from_iterable(map(self._block, blocks) if is_resident else self._prefetch(blocks))
 
-    def _batch(self, step: int) -> Batch:
-        rows = self.order.at(step)
-        return self.x.take(rows), self.y.take(rows)
+    def _block(self, steps: range) -> list[Batch]:
+        rows = np.concatenate([self.order.at(step) for step in steps], 1)
+        x, y = (side.take(rows).chunk(len(steps), 1) for side in (self.x, self.y))
+        return list(zip(x, y, strict=True))
 
-    def _prefetch(self) -> Iterator[Batch]:
+    def _prefetch(self, blocks: Iterable[range]) -> Iterator[list[Batch]]:
         with ThreadPoolExecutor(1) as worker:
-            coming: deque[Future[Batch]] = deque()
-            for step in self.steps:
-                coming.append(worker.submit(self._batch, step))
+            coming: deque[Future[list[Batch]]] = deque()
+            for steps in blocks:
+                coming.append(worker.submit(self._block, steps))
                 if len(coming) > PREFETCHED:
                     yield coming.popleft().result()
             while coming:

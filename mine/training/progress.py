@@ -1,5 +1,6 @@
 """Shows each validation to the user: as curves in the logger, and on a progress bar."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,10 +59,11 @@ class Progress(Callback):
         for name, module in self._selection.module.named_modules():
             if isinstance(module, GeM):
                 values.setdefault(f"gem/p_{'x' if 'x_encoder' in name else 'y'}", []).append(module.p.detach().mean())
-            elif isinstance(module, EMALogMeanExp) and module.started.all():
-                values.setdefault("moving_average/log", []).append(module.log_average.mean())
-                values.setdefault("moving_average/lag", []).append(module.log_lag.mean())
-        return {key: float(torch.stack(parts).mean()) for key, parts in values.items()}
+            elif isinstance(module, EMALogMeanExp):
+                for key, value in {"log": module.log_average, "lag": module.log_lag}.items():
+                    values[f"moving_average/{key}"] = [value.where(module.started, torch.nan).mean()]
+        means = torch.stack([torch.stack(parts).mean() for parts in values.values()]).tolist() if values else []
+        return {key: mean for key, mean in zip(values, means, strict=True) if not math.isnan(mean)}
 
 
 class Relabelled(Logger):

@@ -13,7 +13,7 @@ from mine.evaluation.inference import Spread, rotation_p_value, units
 from mine.evaluation.panels import Scorer
 from mine.model.features import Features
 from mine.nn.critics import SeparableCritic
-from mine.nn.residual import gaussian_factors
+from mine.nn.gaussian import gaussian_factors
 from mine.preprocessing.maps import RawMap
 from tests.data.helpers import pairs_of
 from tests.helpers import gaussian, normal

@@ -9,6 +9,7 @@ import torch
 import mine
 from mine.nn.clipping import AdaptiveClipFunction
 from mine.nn.ema import LogMeanExpFunction
+from mine.nn.gaussian import GaussianFactorsFunction
 from mine.nn.reversal import ReverseGradientFunction
 
 
@@ -40,6 +41,9 @@ def audits(name):
         yield mine.check_function(LogMeanExpFunction, *log_mean_exp_arguments(1.0))
         arguments = log_mean_exp_arguments(0.01, ~torch.eye(4, dtype=torch.bool))
         yield mine.check_function(LogMeanExpFunction, *arguments, reference=over_the_average)
+    if name == "GaussianFactorsFunction":  # some coordinates lie beyond the cap, and the sides differ in rows
+        z, own, rho = 2.5 * torch.randn(2, 7, 3), torch.randn(2, 7, 1), 0.9 * torch.rand(2, 3)
+        yield mine.check_function(GaussianFactorsFunction, z, own, rho, 4)
     if name == "ReverseGradientFunction":
         yield mine.check_function(ReverseGradientFunction, torch.randn(5, 3), 0.3, reference=lambda x, s: -s * x)
     if name == "AdaptiveClipFunction":
