@@ -2,7 +2,7 @@
 defaults: [_common, _self_]
 
 source: file
-path: null       # a file, or a folder of images with one subfolder per class
+path: null       # a file, a folder of Parquet parts, or a folder of images with one subfolder per class
 x_path: null     # where x is, if not in `path`
 y_path: null
 x: null          # columns or arrays, by name or pattern; null: all the rest
@@ -16,4 +16,4 @@ sheet: null
 header: null     # the line that holds the names, from 1; false if there is none
 delimiter: null
 decimal: null    # point or comma
-encoding: null
+encoding: null   # needed for any but UTF-8, UTF-16, UTF-32 and Windows-1252

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from mine.errors import InputError
 MISSING = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n", "?")
 # Among words these can be real categories, such as a treatment of "none".
 MISSING_NUMBER = (*MISSING, "none", "nil", "missing", "-", "--", "–", "—", ".")
-_IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
+_IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jpe|jfif|avif|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
+MAX_EXACT = 2**53  # float64 holds every whole number up to here
 _COMPLEX = r"^\(?[-+\d.eE ]*\d\.?[ij]\)?$"
 
 
@@ -95,6 +97,9 @@ def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: 
     numbers = _numbers(text, present, column)
     stray = present & np.isnan(numbers)
     if not stray.any() and (present.any() or must_be_numeric):
+        is_long = not must_be_numeric and (abs(numbers) >= MAX_EXACT).any() and fits(text, r"^-?\d+$")[present].all()
+        if is_long and _merges(len(pc.unique(pc.utf8_ltrim(text.drop_null(), "0"))), numbers[present]):
+            return read_categories(replace(column, values=text), missing)
         return numbers
     if not must_be_numeric and stray.sum() >= present.sum() / 2 and not _has_many_numbers(numbers, text, stray):
         return read_categories(column, missing)
@@ -104,6 +109,27 @@ def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: 
         f"In {column}, {text[row].as_py()[:60]!r} at {column.place(row)} is not a number{others}. Correct it, "
         f"list it in data.missing_values, or read the column as categories with data.categorical=[{column.name}]."
     )
+
+
+def holds_long_codes(values: Any) -> bool:
+    """Whether these are whole numbers that floats cannot tell apart."""
+    if not is_numeric(values) or values.dtype.kind not in "iu" or values.dtype.itemsize < 8:
+        return False
+    floats = values[:].astype(float)
+    return bool((abs(floats) >= MAX_EXACT).any()) and _merges(len(np.unique(values[:])), floats)
+
+
+def _merges(distinct: int, floats: np.ndarray) -> bool:
+    """A few clashes are no sign of codes: times in nanoseconds have them too."""
+    return len(np.unique(floats)) < 0.99 * distinct
+
+
+def numbers_among(spellings: Sequence[str]) -> list[float]:
+    numbers = []
+    for spelling in spellings:
+        with suppress(ValueError):
+            numbers.append(float(spelling))
+    return [number for number in numbers if not np.isnan(number)]
 
 
 def _has_many_numbers(numbers: np.ndarray, text: pa.Array, stray: np.ndarray) -> bool:
@@ -132,5 +158,11 @@ def _complex(cell: str | None) -> complex:
 
 
 def _without(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
-    unwanted = pa.array([spelling.lower() for spelling in spellings], text.type)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), unwanted), None, text)
+    """A number among the spellings goes by its value, so -999 also stands for -999.0."""
+    unwanted = [spelling.lower() for spelling in spellings]
+    if numbers := numbers_among(spellings):
+        distinct = pc.unique(text).drop_null()
+        distinct = distinct.filter(fits(distinct, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"))
+        same = distinct.filter(np.isin(pc.cast(distinct, pa.float64()), numbers))
+        unwanted += [cell.lower() for cell in same.to_pylist()]
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(unwanted, text.type)), None, text)

@@ -10,7 +10,7 @@ from mine.data.limits import MAX_CATEGORIES
 from mine.data.sources import listing, plain
 from mine.data.stores import chunks, pick_columns, settle
 from mine.data.tables import stack_codes
-from mine.data.variables import RowStore, Table, Variable, store_of
+from mine.data.variables import Images, RowStore, Table, Variable, store_of
 from mine.errors import InputError, Notice
 
 MAX_INFERRED_LABELS = 1000
@@ -22,7 +22,7 @@ def clean_variable(variable: Variable, side: str, numeric: Collection[str]) -> t
     if isinstance(variable, Table):
         return _clean_table(variable, side, numeric)
     if _varies(store_of(variable)).any():
-        return variable, []
+        return variable, list(variable.notices) if isinstance(variable, Images) else []
     empty = Table(np.empty((len(variable), 0)), (), stack_codes([], len(variable)), (), ())
     return empty, [Notice("constant_column", f"Every row of {side} is the same, so it carries no information.")]
 

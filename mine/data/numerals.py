@@ -44,7 +44,7 @@ def looks_numeric(text: pa.Array) -> np.ndarray:
 
 def parse_numbers(text: pa.Array, column: Column) -> np.ndarray:
     """Each cell's value as float64, or NaN where it is no number."""
-    if column.source.decimal in (None, "point"):
+    if column.source.decimal in (None, "point") or not fits(text, r"\.").any():
         try:
             return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:

@@ -28,6 +28,7 @@ class Source:
     encoding: str | None = None  # of a text file
     folder: Path = Path()  # where relative paths of images start
     is_archive: bool = False  # its names are whole arrays, not the columns of one table
+    has_order: bool = True  # otherwise its rows cannot be paired with another file's by position
     notices: tuple[Notice, ...] = ()
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from mine.data.cells import Categories, is_numeric, read_categories, read_column
+from mine.data.cells import Categories, holds_long_codes, is_numeric, numbers_among, read_categories, read_column
 from mine.data.limits import MAX_COLUMNS
 from mine.data.sources import Column
 from mine.data.stores import View, as_floats, chunks, pick_columns, settle, side_by_side
@@ -38,6 +38,8 @@ def to_table(
                 labels[column.name] = read
                 continue
             column = replace(column, values=read)
+        if len(parts) == 1 and parts[0] not in numeric and holds_long_codes(column.values):
+            categorical = {*categorical, *parts}
         for position, name in enumerate(parts):
             if name in categorical:
                 labels[name] = read_categories(_single(column, position), missing)
@@ -70,12 +72,13 @@ def _numbers(column: Column, positions: list[int], missing: Sequence[str] | None
     if not is_numeric(column.values):
         raise InputError(f"{column} has shape {column.shape} and holds {column.values.dtype}. It must hold numbers.")
     store = View(pick_columns(View(column.values, change=_flat), positions), change=as_floats)
-    sentinels = [float(word) for word in missing or () if word.removeprefix("-").replace(".", "", 1).isdecimal()]
+    sentinels = numbers_among(missing or ())
     return View(store, change=partial(_blank, sentinels)) if sentinels else store
 
 
 def _blank(sentinels: list[float], block: np.ndarray) -> np.ndarray:
-    return np.where(np.isin(block, np.array(sentinels, block.dtype)), np.nan, block)
+    with np.errstate(over="ignore"):  # one that float32 cannot hold matches no finite value
+        return np.where(np.isin(block, np.array(sentinels, block.dtype)), np.nan, block)
 
 
 def stack_codes(codes: Sequence[np.ndarray], rows: int) -> np.ndarray:

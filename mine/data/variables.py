@@ -46,6 +46,7 @@ class Table:
 class Images:
     pixels: RowStore  # (N, C, H, W), finite, on any scale
     channels_last: bool = False  # in the user's input
+    notices: tuple[Notice, ...] = ()  # on what their files held besides
 
     def __len__(self) -> int:
         return self.pixels.shape[0]

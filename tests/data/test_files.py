@@ -1,5 +1,6 @@
 import pickle
 import sys
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 import safetensors.torch
 import scipy.io
+import scipy.sparse
 import torch
 
 from mine.data.describe import fingerprint
@@ -39,6 +41,7 @@ WRITERS = {
     "a.mat": lambda path: scipy.io.savemat(path, ARRAYS),
     "v73.mat": save_matlab_hdf5,
     "a.parquet": lambda path: pd.DataFrame({name: list(array) for name, array in ARRAYS.items()}).to_parquet(path),
+    "a.feather": lambda path: pd.DataFrame({name: list(array) for name, array in ARRAYS.items()}).to_feather(path),
 }
 
 
@@ -131,6 +134,59 @@ def test_parquet_equals_the_frame(tmp_path):
     assert fingerprint(load(tmp_path / "a.parquet", y="y")) == fingerprint(expected)
 
 
+TABLE = pd.DataFrame({"a.b": noise(48).round(3), "y": ["u", "v"] * 24})
+
+
+def save_parts(folder):
+    folder.mkdir()
+    (folder / "_SUCCESS").touch()
+    for part in range(12):
+        TABLE[4 * part : 4 * part + 4].to_parquet(folder / f"part.{part}.parquet")
+
+
+TABLE_WRITERS = {
+    "t.jsonl": lambda path: TABLE.to_json(path, orient="records", lines=True),
+    "t.ndjson.gz": lambda path: TABLE.to_json(path, orient="records", lines=True),
+    "t.arrow": TABLE.to_feather,
+    "t.csv.zip": lambda path: TABLE.to_csv(path, index=False),
+    "t.parquet": save_parts,
+}
+
+
+@pytest.mark.parametrize("name", TABLE_WRITERS)
+def test_a_table_reads_the_same_in_any_format(tmp_path, name):
+    TABLE_WRITERS[name](tmp_path / name)
+    pairs = load(tmp_path / name, y="y")
+    assert fingerprint(pairs) == fingerprint(pairs_of(TABLE[["a.b"]], TABLE["y"])) and not pairs.notices
+
+
+def test_a_partitioned_folder_has_its_key_as_a_column_but_no_order(tmp_path):
+    TABLE.to_parquet(tmp_path / "t", partition_cols=["y"])
+    expected = TABLE.sort_values("y", kind="stable")
+    assert fingerprint(load(tmp_path / "t", y="y")) == fingerprint(pairs_of(expected[["a.b"]], expected["y"]))
+    np.save(tmp_path / "y.npy", noise(48))
+    with pytest.raises(InputError, match=r"no order.*data\.id"):
+        load(x_path=tmp_path / "t", y_path=tmp_path / "y.npy")
+
+
+def test_a_zip_must_hold_one_table(tmp_path):
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("data/t.csv", TABLE.to_csv(index=False))
+        archive.writestr("__MACOSX/data/._t.csv", "a Mac's metadata")
+    assert len(load(tmp_path / "t.zip", y="y")) == 48
+    with zipfile.ZipFile(tmp_path / "t.zip", "a") as archive:
+        archive.writestr("other.csv", "a,b")
+    with pytest.raises(InputError, match=r"one table.*'data/t\.csv', 'other\.csv'"):
+        load(tmp_path / "t.zip", y="y")
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_a_sparse_matrix(tmp_path, layout):
+    dense = np.maximum(noise(40, 5), 0)
+    scipy.sparse.save_npz(tmp_path / "x.npz", scipy.sparse.csr_array(dense).asformat(layout))
+    np.testing.assert_array_equal(load(tmp_path / "x.npz", y=4).x.numeric, dense[:, :4])
+
+
 def test_a_time_column_of_a_matrix_sorts_the_rows_and_must_be_whole(tmp_path):
     table = noise(40, 3)
     np.save(tmp_path / "a.npy", table)
@@ -179,6 +235,25 @@ def test_files_join_on_an_id(two_tables):
 def test_files_with_ids_in_another_order_are_not_paired_by_position(two_tables):
     with pytest.raises(InputError, match=r"data\.id=id"):
         load(**two_tables(LEFT, RIGHT), x="a", y="b")
+
+
+@pytest.mark.parametrize("ids", [LEFT["id"], 1000 + 3 * np.arange(40), np.arange(40)])
+@pytest.mark.parametrize("name", ["", "patient"])
+def test_ids_under_two_names_are_noticed_and_joined(two_tables, ids, name):
+    left = pd.DataFrame({name: ids, "a": LEFT["a"]})
+    paths = two_tables(left, pd.DataFrame({"b": 2 * LEFT["a"], "sample": ids}).sample(frac=1, random_state=0))
+    with pytest.raises(InputError, match=rf"'{name or 'Unnamed: 0'}' of .*'sample' of .*data\.id=sample"):
+        load(**paths, y="b")
+    pairs = load(**paths, id="sample")
+    np.testing.assert_array_equal(2 * pairs.x.numeric, pairs.y.numeric)
+
+
+def test_rankings_and_row_numbers_are_not_taken_for_ids(two_tables):
+    ranks = np.random.default_rng(0).permutation(40)
+    left = pd.DataFrame({"first": ranks[::-1], "a": noise(40)})
+    assert len(load(**two_tables(left, pd.DataFrame({"second": ranks, "b": noise(40)})), y="second")) == 40
+    right = pd.DataFrame({"n": np.arange(1, 41), "b": noise(40)})
+    assert len(load(**two_tables(left.assign(first=range(40)), right), x="a", y="b")) == 40
 
 
 def test_repeated_ids_need_groups(two_tables):

@@ -1,3 +1,7 @@
+import shutil
+import tempfile
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +10,7 @@ from PIL import Image
 from mine.data.files import images
 from mine.data.load import load_pairs
 from mine.errors import InputError
-from tests.data.helpers import data_settings, load, notices
+from tests.data.helpers import data_settings, load, notices, pairs_of
 
 MODES = ["RGB", "L", "RGBA", "P", "CMYK", "I;16"]
 
@@ -64,3 +68,59 @@ def test_too_many_pixels(folder, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 300)
     with pytest.raises(InputError, match=r"02\.png has more than the limit"):
         load(folder)
+
+
+def test_a_full_temporary_folder_is_named(folder, monkeypatch):
+    monkeypatch.setattr(images, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
+    with pytest.raises(InputError, match=f"{tempfile.gettempdir()}.*TMPDIR"):
+        load(folder)
+
+
+def save_greys(folder, pattern, pages=lambda i: [Image.new("L", (8, 8), 10 * i)]):
+    """24 images: dark ones first, and each third in val."""
+    paths = []
+    for i in range(24):
+        paths.append(folder / pattern.format(i=i, label=["dark", "light"][i >= 12], split="train" if i % 3 else "Val"))
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        first, *rest = pages(i)
+        first.save(paths[-1], **({"save_all": True, "append_images": rest} if rest else {}))
+    return paths
+
+
+@pytest.mark.parametrize(
+    "pattern", ["{split}/{label}/{i}.png", "{label}/{split}/{i}.png", "{label}/{i}.jfif", "{label}/{i}.avif"]
+)
+def test_layouts_and_formats_of_a_folder(tmp_path, pattern):
+    save_greys(tmp_path, pattern)
+    pairs = load(tmp_path)
+    assert len(pairs) == 24 and pairs.y.categories == (("dark", "light"),) and "files_skipped" not in notices(pairs)
+    np.testing.assert_array_equal(pairs.y.codes[:, 0], pairs.x.pixels.mean(axis=(1, 2, 3)) > 115)
+
+
+def test_splits_without_classes_are_the_classes(tmp_path):
+    save_greys(tmp_path, "{split}/{i}.png")
+    assert load(tmp_path).y.categories == (("Val", "train"),)
+
+
+def test_skipped_files_are_counted(folder):
+    Image.new("L", (8, 8)).save(folder / "loose.png")
+    message = notices(load(folder))["files_skipped"]
+    assert message.startswith("Skipped 2 ") and "'dark/notes.txt', 'loose.png'" in message
+
+
+def test_a_tiffs_pages_are_channels_but_not_its_preview(tmp_path):
+    def pages(i):
+        return [Image.new("L", (8, 8), 7), Image.new("L", (8, 8), 10 * i), Image.new("L", (4, 4))]
+
+    paths = save_greys(tmp_path, "{label}/{i:02}.tif", pages)
+    for pairs in load(tmp_path), pairs_of(paths, np.arange(24) >= 12):
+        np.testing.assert_array_equal(pairs.x.pixels.mean(axis=(2, 3)), [[7, 10 * i] for i in range(24)])
+    Image.new("L", (8, 8)).save(paths[3])
+    with pytest.raises(InputError, match=r"has 2 pages, but .*03\.tif has 1"):
+        load(tmp_path)
+
+
+def test_an_animations_later_frames_are_counted(tmp_path):
+    save_greys(tmp_path, "{label}/{i}.gif", lambda i: [Image.new("L", (8, 8), grey) for grey in (10 * i, 255)])
+    assert "of 24 animations" in notices(load(tmp_path))["frames_dropped"]

@@ -73,6 +73,9 @@ SAVED = {
     "title": "Survey, 2024\n\n" + CLEAN,
     "padded title": "Survey,,,,\n,,,,\n" + CLEAN,
     "comments": "# one\n# two, three\n" + CLEAN + "# end\n",
+    "percent comments": "% one\n% two, three\n" + CLEAN + "% 4, 5, 6, 7, 8, 9",
+    "many comments": "% a note\n" * 120 + CLEAN,
+    "units": f"{HEADER}\n°C,l/s,n,,\n{BODY}",
     "separator hint": "sep=|\n" + FRAME.to_csv(index=False, sep="|"),
     "empty rows": CLEAN.replace("\n", "\n\n") + ",,,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -91,7 +94,20 @@ def test_every_way_of_saving_reads_the_same(read, content):
     assert fingerprint(read(content, y="label")) == fingerprint(EXPECTED)
 
 
-@pytest.mark.parametrize("name", ["clean", "title", "padded title", "comments", "decimal commas", "empty rows"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "clean",
+        "title",
+        "padded title",
+        "comments",
+        "percent comments",
+        "many comments",
+        "units",
+        "decimal commas",
+        "empty rows",
+    ],
+)
 def test_the_header_is_found_with_no_names_to_go_by(read, tmp_path, name):
     np.save(tmp_path / "y.npy", noise(ROWS))
     x = read(SAVED[name], y_path=tmp_path / "y.npy").x
@@ -113,6 +129,11 @@ def test_no_header(read):
         lambda path, x: np.savetxt(path, x),
         lambda path, x: np.savetxt(path, x, header="a b c"),
         lambda path, x: np.savetxt(path, x, delimiter=",", header="a,b,c"),
+        lambda path, x: np.savetxt(
+            path, x, header="Made by hand, in May\na b c", footer="the end of it", comments="% "
+        ),
+        lambda path, x: np.savetxt(path, x, header="Made in the month of May", comments="% "),
+        lambda path, x: pd.DataFrame(x).to_csv(path, index=False, header=False, sep=" ", decimal=","),
         lambda path, x: pd.DataFrame(x).to_csv(path),
         lambda path, x: pd.DataFrame(x).to_csv(path, index=False),
         lambda path, x: pd.DataFrame(x).to_csv(path, index=False, header=False, sep=";", decimal=","),
@@ -124,12 +145,73 @@ def test_a_matrix_as_libraries_write_it(tmp_path, save):
     np.testing.assert_array_equal(load(x_path=tmp_path / "x.txt", y_path=tmp_path / "y.npy").x.numeric, noise(ROWS, 3))
 
 
+@pytest.mark.parametrize("name", [None, "a"])
+def test_a_series_saved_with_its_index(read, tmp_path, name):
+    np.save(tmp_path / "y.npy", noise(ROWS))
+    x = read(pd.Series(noise(ROWS), name=name).to_csv(), y_path=tmp_path / "y.npy").x
+    np.testing.assert_array_equal(x.numeric, noise(ROWS)[:, None])
+
+
 @pytest.mark.parametrize("header", ["", "name\n"])
 def test_files_of_one_column(read, tmp_path, header):
     (tmp_path / "y.csv").write_text(header + "".join(f"class {i % 2}\n" for i in range(ROWS)))
     pairs = read(header + "".join(f"{i},05\n" for i in range(ROWS)), y_path=tmp_path / "y.csv")
     np.testing.assert_allclose(pairs.x.numeric[:, 0], np.arange(ROWS) + 0.05)
     assert pairs.y.categories == (("class 0", "class 1"),)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("{0} {1} {2}", lambda a, b, c: [a, b, c]),
+        ("{0} {1}.5", lambda a, b, c: [a, b + 0.5]),
+        ("{0:04} {3:03}", lambda a, b, c: [a, c % 100]),
+        ("{0} {3:03}", lambda a, b, c: [1000 * a + c % 100]),
+        ("{0} {1} €", lambda a, b, c: [1000 * a + b]),
+    ],
+)
+def test_spaces_separate_columns_unless_they_group_digits(read, tmp_path, line, expected):
+    rows = np.random.default_rng(0).integers(100, 256, (ROWS, 3))
+    np.save(tmp_path / "y.npy", noise(ROWS))
+    text = "".join(line.format(*row, row[2] % 100) + "\n" for row in rows)
+    np.testing.assert_array_equal(read(text, y_path=tmp_path / "y.npy").x.numeric, [expected(*row) for row in rows])
+
+
+@pytest.mark.parametrize("columns", [["a", "b", "g", "y"], ["a", "y"], ["g", "y"]])
+def test_columns_aligned_by_spaces(read, columns):
+    frame = FRAME.set_axis(["a", "b", "c", "g", "y"], axis=1).replace("Paris, TX", "Paris")[columns]
+    expected = pairs_of(frame.drop(columns="y"), frame["y"])
+    assert fingerprint(read(frame.to_string(index=False), y="y")) == fingerprint(expected)
+
+
+@pytest.mark.parametrize("header", ["", "name\n"])
+@pytest.mark.parametrize(
+    "pair", [("New York", "San Diego"), ("5 mg", "10 mg"), ("2024-01-02 10:30", "2024-01-03 11:00")]
+)
+def test_spaces_inside_the_values_of_one_column(read, tmp_path, header, pair):
+    np.save(tmp_path / "y.npy", noise(ROWS))
+    x = read(header + "\n".join(pair * (ROWS // 2)), y_path=tmp_path / "y.npy").x
+    assert len(x.input_names) == 1 and len(x) == ROWS
+
+
+@pytest.mark.parametrize("x", ["count", "city"])
+def test_a_surveys_extra_header_rows_are_left_out_and_named(read, x):
+    frame = FRAME[[x, "label"]]
+    extra = pd.DataFrame([["How so?", "Would you?"], ['{"ImportId":"Q1"}', '{"ImportId":"Q2"}']], columns=[x, "label"])
+    pairs = read(pd.concat([extra, frame]).to_csv(index=False), y="label")
+    assert fingerprint(pairs) == fingerprint(pairs_of(frame[x], frame["label"]))
+    assert re.search(r"header: line 2 \('How so\?'\), line 3", notices(pairs)["rows_dropped"])
+
+
+def test_long_codes_stay_apart(read, tmp_path):
+    frame = FRAME[["débit"]].assign(code=10**17 + np.arange(ROWS) % 3)
+    frame.astype({"code": "Int64"}).reindex(range(ROWS + 1)).to_parquet(tmp_path / "gap.parquet")
+    from_text = read(frame.to_csv(index=False), y="code")
+    for pairs in from_text, load(tmp_path / "gap.parquet", y="code"), pairs_of(frame["débit"], frame["code"]):
+        assert pairs.y.categories == (tuple(str(10**17 + i) for i in range(3)),)
+        np.testing.assert_array_equal(pairs.y.codes[:, 0], np.arange(ROWS) % 3)
+    nanoseconds = 17 * 10**17 + 10**6 * np.arange(ROWS)
+    assert read(frame.assign(code=nanoseconds).to_csv(index=False), y="code").y.numeric_names == ("code",)
 
 
 def test_names_ignore_case_and_spacing_and_take_patterns(read):
@@ -188,6 +270,15 @@ def test_the_users_own_spellings_replace_the_usual_ones(read):
     assert len(pairs_of(np.r_[-999, noise(ROWS)], noise(ROWS + 1), missing_values=[-999])) == ROWS
 
 
+@pytest.mark.parametrize(
+    ("listed", "written"), [("1e20", "1e+20"), (1e20, "1.0E20"), (-999, "-999.00"), ("inf", "Inf")]
+)
+@pytest.mark.parametrize("categorical", [[], ["n"]])
+def test_a_missing_number_matches_however_it_is_spelt(read, listed, written, categorical):
+    text = f"n,y\n{written},a\n" + "1,a\n2,b\n" * 20
+    assert read(text, x="n", y="y", missing_values=[listed], categorical=categorical).source_rows[0] == 1
+
+
 @pytest.mark.parametrize("row", [0, 5, ROWS - 1])
 def test_a_stray_word_is_named_with_its_line(read, row):
     with pytest.raises(InputError, match=rf"'count'.*'oops' at line {row + 4} \(data row {row + 1}\)"):
@@ -200,8 +291,10 @@ def test_a_recurring_word_does_not_turn_measurements_into_categories():
         pairs_of([*noise(40), *["<LOD"] * 60], noise(100))
 
 
-def test_an_ambiguous_thousands_mark_needs_a_decision(read):
+@pytest.mark.parametrize("delimiter", ";\t|")
+def test_an_ambiguous_thousands_mark_needs_a_decision(read, delimiter):
     text = "a;b\n" + "".join(f"{german(900 + 7 * i)};{i % 2}\n" for i in range(ROWS))
+    text = text.replace(";", delimiter)
     with pytest.raises(InputError, match=r"'1\.005' at line 17.*data\.decimal"):
         read(text, y="b")
     np.testing.assert_array_equal(read(text, y="b", decimal="comma").x.numeric[:, 0], 900 + 7 * np.arange(ROWS))
@@ -238,7 +331,7 @@ BROKEN = {
     "2 columns called 'count'": CLEAN.replace("débit", "count"),
     "binary data": bytes(range(256)) * 8,
     "day or its month first": FRAME.assign(day=[f"0{1 + i % 9}/02/2024" for i in range(ROWS)]).to_csv(index=False),
-    "'°C' at line 2": f"{HEADER}\n°C,l/s,n,,\n{BODY}",
+    "'°C' at line 2": f"{HEADER}\n°C,1,2,,\n{BODY}",
 }
 
 

@@ -48,7 +48,19 @@ def read_npz(path: Path) -> Source:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.namelist() if member.endswith(".npy")]
         headers = {member.removesuffix(".npy"): _npy_header(archive.open(member)) for member in members}
+    if {"format", "shape", "data"} <= headers.keys() and not headers["format"][0]:
+        return _read_sparse(path)
     return _archive(path, {name: partial(load, name, *header) for name, header in headers.items() if header[0]})
+
+
+def _read_sparse(path: Path) -> Source:
+    from scipy.sparse import load_npz
+
+    check_archive(path)
+    matrix = load_npz(path)
+    if hasattr(matrix, "check_format"):  # a damaged index would write outside the dense array
+        matrix.check_format()
+    return array_source(as_array(matrix, str(path)), str(path))
 
 
 def read_safetensors(path: Path) -> Source:

@@ -1,9 +1,11 @@
 """A text file's content as UTF-8, however it was compressed and encoded."""
 
 import io
+import zipfile
 from pathlib import Path
 
 from mine.data.limits import check_size
+from mine.data.sources import listing
 from mine.errors import InputError
 
 # A table has too few letters to tell more apart: each further candidate takes some Western files for its own.
@@ -15,7 +17,7 @@ def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     """The content, with \\n for every line end, and the encoding that it had."""
     import chardet
 
-    raw = _unpacked(path)
+    raw = unpacked(path)
     encoding = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise InputError(f"{path} holds pickled objects or other binary data, not text. Check its format and name.")
@@ -26,9 +28,11 @@ def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     return text.removeprefix("\ufeff").removesuffix("\x1a").encode(), encoding  # DOS ended files with that
 
 
-def _unpacked(path: Path) -> bytes:
+def unpacked(path: Path) -> bytes:
     from xopen import xopen
 
+    if path.suffix.lower() == ".zip":
+        return _unzipped(path)
     check_size(path.stat().st_size, str(path))
     packed, size = path.read_bytes(), 0  # without its name, so that the content decides
     with xopen(io.BytesIO(packed), "rb", threads=0) as file:  # measure first, so that a refusal takes no memory
@@ -37,3 +41,12 @@ def _unpacked(path: Path) -> bytes:
             check_size(size, f"{path}, once unpacked,")
     with xopen(io.BytesIO(packed), "rb", threads=0) as file:
         return file.read()
+
+
+def _unzipped(path: Path) -> bytes:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")]
+        if len(names) != 1:
+            raise InputError(f"{path} must hold one table, but has {listing(names)}. Unzip it, and name the file.")
+        check_size(archive.getinfo(names[0]).file_size, f"{path}, once unpacked,")
+        return archive.read(names[0])

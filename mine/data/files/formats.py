@@ -1,16 +1,14 @@
 """Which reader a file gets."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from mine.data.cells import looks_like_image
 from mine.data.files import arrays
 from mine.data.files.errors import pickle_error, read_errors
+from mine.data.files.folders import read_folder
 from mine.data.files.text import read_text
-from mine.data.objects import named_source
 from mine.data.settings import FileData
 from mine.data.sources import Source
 from mine.errors import InputError
@@ -23,7 +21,7 @@ _ARRAY_READERS = {
     **dict.fromkeys([".pt", ".pth"], arrays.read_torch),
     **dict.fromkeys([".h5", ".hdf5", ".hdf"], arrays.read_hdf5),
 }
-_UNSUPPORTED = {".xls", ".ods", ".json", ".jsonl", ".zip", ".feather", ".arrow", ".rds", ".sav", ".dta"}
+_UNSUPPORTED = {".xls", ".ods", ".json", ".rds", ".sav", ".dta"}
 
 
 def open_source(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
@@ -31,7 +29,7 @@ def open_source(path: Path, settings: FileData, wanted: Sequence[str]) -> Source
     with read_errors(path):
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path; a relative one starts at {Path.cwd()}.")
-        source = _read_folder(path) if path.is_dir() else _read_file(path, settings, wanted)
+        source = read_folder(path) if path.is_dir() else _read_file(path, settings, wanted)
     return replace(source, folder=path if path.is_dir() else path.parent)
 
 
@@ -42,26 +40,21 @@ def _read_file(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     if suffix in _ARRAY_READERS:
         return _ARRAY_READERS[suffix](path)
     if suffix in (".parquet", ".pq"):
-        from mine.data.files.parquet import read_parquet
+        from mine.data.files.arrow import read_parquet
 
         return read_parquet(path)
+    if suffix in (".feather", ".arrow"):
+        from mine.data.files.arrow import read_feather
+
+        return read_feather(path)
+    if re.search(r"\.(jsonl|ndjson)(\.(gz|bz2|xz|zst|zip))?$", path.name, re.IGNORECASE):
+        from mine.data.files.arrow import read_json_lines
+
+        return read_json_lines(path)
     if suffix in (".xlsx", ".xlsm"):
         from mine.data.files.workbook import read_workbook
 
         return read_workbook(path, settings, wanted)
     if suffix in _UNSUPPORTED:
-        raise InputError(f"{path} is in a format that is not read. Save it as CSV, Parquet or .xlsx.")
+        raise InputError(f"{path} is in a format that is not read. Save it as CSV, JSON Lines, Parquet or .xlsx.")
     return read_text(path, settings, wanted)
-
-
-def _read_folder(folder: Path) -> Source:
-    """One subfolder per class. The columns are `image` and `label`."""
-    found = sorted(path.relative_to(folder) for path in folder.glob("*/**/*") if looks_like_image(path.name))
-    files = [path for path in found if not any(part.startswith(".") for part in path.parts)]
-    if len({path.parts[0] for path in files}) < 2:
-        raise InputError(
-            f"{folder} is a folder, but has no images in two or more subfolders, one per class. "
-            "Arrange it so, or give a table with a column of the images' paths."
-        )
-    columns = {"image": [path.as_posix() for path in files], "label": [path.parts[0] for path in files]}
-    return named_source([(name, np.array(cells)) for name, cells in columns.items()], str(folder))

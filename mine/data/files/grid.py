@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mine.data.files.header import HEAD_COLUMNS, Row, is_number
+from mine.data.files.header import HEAD_COLUMNS, HEAD_ROWS, Row, count_extra_header_rows, is_number
 from mine.data.limits import MAX_COLUMNS
 from mine.data.numerals import decimal_votes, fits, undecorated
 from mine.data.sources import Source
@@ -65,7 +65,7 @@ def grid_source(grid: Grid, header: Row | None, path: Path, decimal: str | None)
     if not any(cells.any() for cells in filled):
         raise InputError(f"{path} has no rows of data. Check the file, and data.header.")
     keep = np.logical_or.reduce(filled) & ~_is_comment_or_header(grid, header, filled)
-    notices = _trim_footer(grid, filled, keep, path)
+    notices = (_trim_header(grid, keep, path) if header else ()) + _trim_footer(grid, filled, keep, path)
     rows = None if keep.all() else np.flatnonzero(keep)
 
     names = [cell.strip() for cell in header.cells] if header else []
@@ -86,16 +86,34 @@ def grid_source(grid: Grid, header: Row | None, path: Path, decimal: str | None)
     return Source(str(path), tuple(contents), contents, named, grid.lines[keep], decimal, notices=notices)
 
 
+def comment_rows(grid: Grid) -> np.ndarray:
+    """Rows that start with a lone # or %, where the first column otherwise holds numbers."""
+    marked = fits(grid.columns[0], "^[#%]( |$)")
+    if not marked.any():
+        return marked
+    others = grid.columns[0].filter(~marked & is_filled(grid.columns[0]))[:HEAD_ROWS].to_pylist()
+    return marked & (is_number(others).sum() > len(others) / 2)
+
+
 def _is_comment_or_header(grid: Grid, header: Row | None, filled: list[np.ndarray]) -> np.ndarray:
     """Headers recur where files were stacked."""
-    unwanted = np.zeros(len(grid.lines), bool)
+    unwanted = comment_rows(grid)
     if len(filled) > 1:
-        unwanted = fits(grid.columns[0], "^#") & ~np.logical_or.reduce(filled[1:])
+        unwanted |= fits(grid.columns[0], "^[#%]") & ~np.logical_or.reduce(filled[1:])
     if header and not is_number(header.cells[:64]).all() and len(filled) > 1:
         pairs = zip(grid.columns[:8], header.cells, strict=False)
         same = [pc.equal(pc.utf8_ltrim(cells, "\ufeff"), name).to_numpy(zero_copy_only=False) for cells, name in pairs]
         unwanted |= np.logical_and.reduce(same)
     return unwanted
+
+
+def _trim_header(grid: Grid, keep: np.ndarray, path: Path) -> tuple[Notice, ...]:
+    """Clears `keep` for the rows of units or questions under the names."""
+    head = np.flatnonzero(keep)[:HEAD_ROWS]
+    extra = head[: count_extra_header_rows([cells.take(head).to_pylist() for cells in grid.columns[:HEAD_COLUMNS]])]
+    keep[extra] = False
+    lines = ", ".join(f"line {grid.lines[row]} ({grid.columns[0][row].as_py()[:40]!r})" for row in extra)
+    return (Notice("rows_dropped", f"Left out of {path} as part of the header: {lines}."),) if lines else ()
 
 
 def _trim_footer(grid: Grid, filled: list[np.ndarray], keep: np.ndarray, path: Path) -> tuple[Notice, ...]:

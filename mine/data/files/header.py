@@ -1,7 +1,7 @@
 """Where a sheet's or a text file's table starts, and whether it has names."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from mine.errors import InputError
 
 HEAD_ROWS = 200  # examined for the layout
 HEAD_COLUMNS = 64
+COMMENT_MARKS = ("#", "%")
+MAX_EXTRA_HEADER_ROWS = 3
 
 
 class Row(NamedTuple):
@@ -38,7 +40,7 @@ def find_header(
         return row, row.line + 1
     if header is None and (row := row_with_names(head, wanted)):
         return row, row.line + 1
-    first, *body = _without_titles(head)
+    first, *body = _without_titles(_without_comments(head))
     if header or (header is None and _holds_names(first, body)):
         return first, first.line + 1
     return None, first.line
@@ -58,13 +60,28 @@ def row_with_names(head: list[Row], wanted: Sequence[str]) -> Row | None:
     return None if recurs else best
 
 
+def _without_comments(head: list[Row]) -> list[Row]:
+    """A comment at the top stays if it has as many cells as the table, since it may hold the names."""
+    comments = list(takewhile(lambda row: row.cells[0].startswith(COMMENT_MARKS), head))
+    if not (rest := head[len(comments) :]):
+        return head
+    usual = sorted(rest, key=lambda row: row.filled)[len(rest) // 2]
+    # With spaces between the cells, the mark is a cell of its own.
+    widths = [row.filled - (row.cells[0] in COMMENT_MARKS and len(row.cells) > len(usual.cells)) for row in comments]
+    return [
+        row for row, width in zip(comments, widths, strict=True) if usual.filled <= width <= len(usual.cells)
+    ] + rest
+
+
 def _without_titles(head: list[Row]) -> list[Row]:
     """A title is narrower than the table, or a comment, or stands above an empty line and a row of words."""
     usual = median(row.filled for row in head[len(head) // 2 :])
     for start, (row, below) in enumerate(pairwise(head[:50])):
+        if row.filled + 1 == len(row.cells) == below.filled and not row.cells[0] and not _is_wordy(below):
+            return head[start:]  # names, but for an index that has none
         narrow = row.filled <= usual / 2 or (row.filled < below.filled - 1 and _is_wordy(below))
         above_names = _is_wordy(below) and below.filled >= usual and _holds_names(below, head[start + 2 :])
-        set_apart = below.line > row.line + 1 or row.filled < below.filled or row.cells[0].startswith("#")
+        set_apart = below.line > row.line + 1 or row.filled < below.filled or row.cells[0].startswith(COMMENT_MARKS)
         if not (narrow or (above_names and set_apart)):
             return head[start:]
     return head
@@ -80,7 +97,7 @@ def is_number(cells: list[str]) -> np.ndarray:
 
 
 def _holds_names(first: Row, body: list[Row]) -> bool:
-    if not body:
+    if not body or first.cells == ["", "0"]:  # the second is how pandas writes a series
         return True
     width = min(len(first.cells), HEAD_COLUMNS)
     grid = np.array([[cell.strip() for cell in (row.cells + [""] * width)[:width]] for row in [first, *body]], object)
@@ -112,3 +129,18 @@ def _names_are_numbers(grid: np.ndarray) -> bool:
     if list(grid[0]) == [str(position) for position in range(width)]:  # as pandas writes them
         return width > 2 or not any(cell.removeprefix("-").isdecimal() for cell in grid[1:].flat)
     return width >= 8 and rises(grid[0]) and not any(map(rises, grid[1:]))
+
+
+def count_extra_header_rows(columns: list[list[str]]) -> int:
+    """The rows of units or questions under the names: words above all the numbers, and none recurs below."""
+    if tagged := [row for row, cell in enumerate(columns[0][:MAX_EXTRA_HEADER_ROWS]) if cell.startswith('{"ImportId"')]:
+        return tagged[0] + 1  # Qualtrics, whose answers may all be words
+    cells = np.array([[cell.strip() for cell in column] for column in columns], object)
+    present = np.array([bool(cell) and cell.lower() not in MISSING_NUMBER for cell in cells.flat]).reshape(cells.shape)
+    number = is_number(list(cells.flat)).reshape(cells.shape)
+    numeric = number.sum(axis=1) > present.sum(axis=1) / 2
+    for row in range(min(MAX_EXTRA_HEADER_ROWS, cells.shape[1])):
+        recurs = (cells[:, MAX_EXTRA_HEADER_ROWS:] == cells[:, [row]]).any(axis=1) & present[:, row]
+        if recurs.any() or number[:, row].any() or not present[numeric, row].any():
+            return row
+    return min(MAX_EXTRA_HEADER_ROWS, cells.shape[1])

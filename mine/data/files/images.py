@@ -1,6 +1,7 @@
 """A column of image files as one array, decoded a file at a time so that only scaled copies are kept."""
 
 import math
+import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -9,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 from tqdm import tqdm
 
 from mine.data.cells import as_text
 from mine.data.limits import MAX_PIXELS
-from mine.data.sources import Column
+from mine.data.sources import Column, listing
 from mine.data.stores import settle
 from mine.data.variables import Images
-from mine.errors import InputError
+from mine.errors import InputError, Notice
 
 DEFAULT_SIDE = 64
 MEMORY_BYTES = 2**28  # scaled images beyond this go to a temporary file
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _DEEP_MODES = ("I", "F")  # more than 8 bits of grey, with I;16 and its kin
 _GREY_MODES = ("1", "L", *_DEEP_MODES)
 
@@ -42,17 +43,55 @@ def read_images(column: Column, size: int | tuple[int, ...] | None, progress: bo
     """`size` is the longer side, or (C, H, W). Every file is decoded now, so that a bad one stops no training."""
     names = as_text(column.values).to_pylist()
     paths = {row: _locate(name, column, row) for row, name in enumerate(names) if name is not None}
-    modes, sizes = set(), []
+    modes: set[str] = set()
+    sizes, animated, page_counts = [], [], {}
     for path in tqdm(paths.values(), "Checking images", disable=not progress, leave=False, delay=1):
         with _opened(path) as image:
-            modes.add(image.mode)
             sizes.append(image.size)
-    shape = size if isinstance(size, tuple) else _common_shape(modes, sizes, size)
-    pixels = _allocate((len(names), *shape), np.float32 if any(m.startswith(_DEEP_MODES) for m in modes) else np.uint8)
+            found = [page.mode for page in _pages(image)]
+            modes.update(found)
+            page_counts[len(found)] = path
+            if image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False):
+                animated.append(str(path))
+    channels, height, width = size if isinstance(size, tuple) else _common_shape(modes, sizes, size, max(page_counts))
+    page_shape = (_channels_per_page(page_counts, channels), height, width)
+    dtype = np.float32 if any(mode.startswith(_DEEP_MODES) for mode in modes) else np.uint8
+    pixels = _allocate((len(names), channels, height, width), dtype)
     for row, path in tqdm(paths.items(), "Decoding images", disable=not progress, leave=False):
         with _opened(path) as image:
-            pixels[row] = _decode(image, shape)
-    return Images(settle(_Decoded(pixels, np.array([name is None for name in names]))))
+            for target, page in zip(pixels[row].reshape(-1, *page_shape), _pages(image), strict=True):
+                target[:] = _decode(page, page_shape)
+    message = f"Only the first frame was read of {len(animated):,} animations: {listing(animated, 3)}."
+    notices = (Notice("frames_dropped", message),) if animated else ()
+    return Images(settle(_Decoded(pixels, np.array([name is None for name in names]))), notices=notices)
+
+
+def _pages(image: Image.Image) -> Iterator[Image.Image]:
+    """A TIFF's pages, but for its previews: smaller pages with the first one's proportions."""
+    if image.format != "TIFF":
+        yield image
+        return
+    width, height = image.size
+    for page in ImageSequence.Iterator(image):
+        if page.width * page.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if page.width >= width or abs(page.height - height * page.width / width) > 1:
+            yield page
+
+
+def _channels_per_page(page_counts: dict[int, Path], channels: int) -> int:
+    """`page_counts` has a file for each number of pages that occurs."""
+    pages = max(page_counts)
+    if len(page_counts) > 1:
+        raise InputError(
+            f"The image {page_counts[pages]} has {pages} pages, but {page_counts[min(page_counts)]} has "
+            f"{min(page_counts)}. Pages are read as channels, so save every image with the same number."
+        )
+    if channels not in (pages, 3 * pages):
+        raise InputError(
+            f"The image {page_counts[pages]} has {pages} pages, but the critic expects {channels} channels."
+        )
+    return channels // pages
 
 
 def _locate(name: str, column: Column, row: int) -> Path:
@@ -76,20 +115,26 @@ def _opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError) as error:
         raise InputError(f"Cannot read the image {path}: {error}. Replace it or remove it.") from error
 
 
-def _common_shape(modes: set[str], sizes: list[tuple[int, int]], side: int | None) -> tuple[int, ...]:
+def _common_shape(modes: set[str], sizes: list[tuple[int, int]], side: int | None, pages: int) -> tuple[int, ...]:
     width, height = np.median(sizes, axis=0)
     scale = (side or min(DEFAULT_SIDE, max(width, height))) / max(width, height)
     channels = 1 if all(mode.startswith(_GREY_MODES) and mode != "LAB" for mode in modes) else 3
-    return channels, max(1, round(height * scale)), max(1, round(width * scale))
+    return pages * channels, max(1, round(height * scale)), max(1, round(width * scale))
 
 
 def _allocate(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    if math.prod(shape) * np.dtype(dtype).itemsize <= MEMORY_BYTES:
+    size, folder = math.prod(shape) * np.dtype(dtype).itemsize, tempfile.gettempdir()
+    if size <= MEMORY_BYTES:
         return np.zeros(shape, dtype)
+    if size > shutil.disk_usage(folder).free:  # writing to a map on a full disk kills the process
+        raise InputError(
+            f"The scaled images need {size / 2**20:,.0f} MiB in {folder}, which has less free. "
+            "Point TMPDIR to another folder, or lower data.image_size."
+        )
     with tempfile.TemporaryFile() as file:  # it has no name, and goes when the map does
         return np.memmap(file, dtype, "w+", shape=shape)
 

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from mine.data.build import check_kind_names
+from mine.data.files.folders import IMAGE_COLUMNS
 from mine.data.files.formats import open_source
+from mine.data.files.ids import id_columns
 from mine.data.files.images import read_images
 from mine.data.files.pairing import pair_rows
 from mine.data.settings import FileData
 from mine.data.sources import Inputs, Selection, Source, find, is_pattern, listing, matches
 from mine.errors import InputError
 
-_SAVED_INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__")  # as pandas and R write it
+_SAVED_INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__|__null_dask_index__")  # of pandas, R and Dask
 
 
 def file_inputs(settings: FileData) -> Inputs:
@@ -20,18 +22,16 @@ def file_inputs(settings: FileData) -> Inputs:
     paths = _paths(settings)
     mentioned = [name for names in wanted.values() for name in names] + ([settings.id] if settings.id else [])
     sources = {path: open_source(path, settings, mentioned) for path in dict.fromkeys(paths.values())}
-    if len(sources) > 1 and any(path.is_dir() for path in sources):
-        raise InputError(
-            "A folder's images have no order by which to pair them with a file. List their paths in a table."
-        )
     homes = {side: sources[paths[side]] for side in "xy"}
     extras = [sources[paths[key]] for key in ("path", "y", "x") if key in paths]
     for role in wanted.keys() - homes.keys():
         homes[role] = next((source for source in extras if matches(wanted[role][0], source.names)), extras[0])
-    wanted |= _usual_names(wanted, homes, paths["x"].is_dir())
+    wanted |= _usual_names(wanted, homes, paths["x"].is_dir() and homes["x"].names == IMAGE_COLUMNS)
 
-    selections = {role: _select(role, wanted, homes, settings.id) for role in homes}
-    selections, notices = pair_rows(selections, settings)
+    used = {source.title: source for source in homes.values()}
+    keys = dict(zip(used, id_columns(settings.id, list(used.values())), strict=True)) if settings.id else {}
+    selections = {role: _select(role, wanted, homes, keys.get(homes[role].title)) for role in homes}
+    selections, notices = pair_rows(selections, keys, settings)
     fields: dict[str, Any] = selections
     left_out = [notice for source in sources.values() for notice in source.notices]
     inputs = Inputs(**fields, read_images=read_images, notices=(*left_out, *notices))
