@@ -49,7 +49,8 @@ class Probe:
     ) -> tuple[list[Tensor], list[Tensor | None]]:
         """The outputs in `weights`, and the gradient of Σ weights[j] · output[j] by each input in `wrt`."""
         leaves, arguments = self.copies()
-        with torch.autocast(leaves[0].device.type, autocast, enabled=autocast is not None):
+        device = next((x.device for x in tensors_in(arguments) if not x.is_cpu), leaves[0].device)
+        with torch.autocast(device.type, autocast, enabled=autocast is not None):
             outputs = self.outputs(arguments)
         live = [j for j in weights if outputs[j].requires_grad]
         incoming = [weights[j].to(outputs[j], copy=True) for j in live]
@@ -77,7 +78,8 @@ class Probe:
         rows = []
         for direction in directions:
             above, below = outputs_at(step * direction), outputs_at(-step * direction)
-            rows.append(torch.stack([((above[j] - below[j]) * weight).sum() for j, weight in weights.items()]))
+            changes = [((above[j] - below[j]) * weight).sum() for j, weight in weights.items()]
+            rows.append(torch.stack([change.to(direction.device) for change in changes]))  # for a CPU scalar
         return torch.stack(rows) / (2 * step)
 
 
