@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python;
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run install test test-slow lint dashboard bench
+.PHONY: run install test test-slow check-gpu lint dashboard bench
 
 run: $(INSTALLED)
 	$(BIN)/python train.py $(ARGS)
@@ -18,6 +18,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+check-gpu: $(INSTALLED)
+	$(BIN)/python -m scripts.check_gpu $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -16,18 +16,21 @@ PRECISIONS = ("fp32", "bf16", "fp16")
 TASKS = "spiral-multinormal-sparse-3-3-2-2.0,staircase-gaussian-6,image-strokes"
 
 
-def measure(names: Sequence[str], rows: int, seeds: int, overrides: Sequence[str]) -> pd.DataFrame:
+def measure(
+    names: Sequence[str], rows: int, seeds: int, overrides: Sequence[str], precisions: Sequence[str] = PRECISIONS
+) -> pd.DataFrame:
     """One row a run. The precisions take turns, so a change in the machine's load hits them alike."""
     tasks = [mine.tasks.get(name) for name in names]
-    for precision in PRECISIONS:  # start the device and load its kernels outside the timed runs
+    for precision in precisions:  # start the device and load its kernels outside the timed runs
         mine.estimate(*tasks[0].sample(200), overrides=[*overrides, f"precision={precision}"])
     runs = []
     for task in tasks:
         for seed in range(seeds):
             x, y = task.sample(rows, seed)
-            for precision in PRECISIONS:
+            for precision in precisions:
                 result = mine.estimate(x, y, seed=seed, overrides=[*overrides, f"precision={precision}"])
-                print(f"{task.name}, seed {seed}, {precision}: {result.mi:.3f} in {result.seconds:.1f} s", flush=True)
+                run = f"{task.name}, seed {seed}, {precision} on {result.device}"
+                print(f"{run}: {result.mi:.3f} in {result.seconds:.1f} s", flush=True)
                 runs.append((task.name, precision, task.mi, result.mi, result.steps, result.seconds))
     return pd.DataFrame(runs, columns=["task", "precision", "truth", "estimate", "steps", "seconds"])
 
@@ -42,22 +45,27 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def processor() -> str:
+    return f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} thread(s)"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", help="such as preset=fast, tf32=true or compile=true")
     parser.add_argument("--tasks", default=TASKS, help="default: %(default)s")
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--seeds", type=int, default=1, choices=range(1, 101), metavar="N")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_arguments(parser)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args(argv)
     try:
         runs = measure(args.tasks.split(","), args.rows, args.seeds, [*args.overrides, f"accelerator={args.device}"])
     except mine.InputError as error:
         parser.exit(2, f"{error}\n")
-    processor = (
-        f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads"
-    )
-    print(f"\n{torch.cuda.get_device_name() if args.device == 'cuda' else processor}, torch {torch.__version__}")
+    print(f"\n{torch.cuda.get_device_name() if args.device == 'cuda' else processor()}, torch {torch.__version__}")
     print(summarise(runs).round(3).to_string())
 
 
