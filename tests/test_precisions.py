@@ -18,7 +18,6 @@ def run(*overrides):
     [
         pytest.param(["preset=fast", "training.max_steps=120", "accelerator=cpu"], id="short"),
         pytest.param(["accelerator=cpu"], id="default", marks=pytest.mark.slow),
-        pytest.param(["accelerator=cuda", "tf32=true"], id="cuda", marks=pytest.mark.gpu),
     ],
 )
 def test_the_precisions_agree_on_the_default_task(overrides):

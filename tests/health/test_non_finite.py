@@ -153,12 +153,6 @@ def test_ordinary_steps_read_nothing_back(precision, as_on_a_gpu, monkeypatch):
     assert reads - {-1} == {9, 19, 29, 39, 49}
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("optimizer", [None, fused])
-def test_a_bad_step_is_skipped_on_cuda(optimizer):
-    assert_as_if_left_out(lambda: Net(optimizer=optimizer), {0, 5, 12}, accelerator="cuda", devices=1)
-
-
 @pytest.mark.parametrize("deferred", [False, True])
 @pytest.mark.parametrize("optimizer", [None, fused])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

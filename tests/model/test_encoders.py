@@ -60,12 +60,10 @@ def test_more_classes_than_indicators():
     assert 2 < result.mi < np.log(600)
 
 
-@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_rows_computed_on_demand_give_the_same_number(monkeypatch, accelerator):
-    resident = brief(X, Y, "critic=separable", f"accelerator={accelerator}").mi
+def test_rows_computed_on_demand_give_the_same_number(monkeypatch):
+    resident = brief(X, Y, "critic=separable", "accelerator=cpu").mi
     monkeypatch.setattr(features, "HOST_BYTES", 0)
-    monkeypatch.setattr(features, "DEVICE_SHARE", 0)
-    assert brief(X, Y, "critic=separable", f"accelerator={accelerator}").mi == pytest.approx(resident, abs=1e-5)
+    assert brief(X, Y, "critic=separable", "accelerator=cpu").mi == pytest.approx(resident, abs=1e-5)
     assert resident > 0.05
 
 

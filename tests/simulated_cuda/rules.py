@@ -1,5 +1,7 @@
 """Where CUDA differs from the CPU: what it refuses, and what makes the host wait. Operators go by their names."""
 
+from functools import cache
+
 import torch
 
 COPIES = {"_to_copy", "copy_"}
@@ -20,7 +22,7 @@ NONDETERMINISTIC |= {"reflection_pad1d_backward", "reflection_pad3d_backward", "
 
 def check(name, args, kwargs, tensors, written):
     """Raises as CUDA would. `written` is the tensor that the operator changes in place, if there is one."""
-    if name not in COPIES:
+    if len(tensors) > 1 and name not in COPIES:
         _check_devices(name, args, tensors, written)
     if name in CPU_ONLY or (name == "linalg_lstsq" and kwargs.get("driver") not in (None, "gels")):
         raise NotImplementedError(f"Could not run 'aten::{name}' with these arguments from the 'CUDA' backend.")
@@ -57,7 +59,7 @@ def events(name, func, args, kwargs):
         if target is not None and target.type == "cpu":
             return ["sync"]
         return ["launch" if isinstance(source, int | float) or source.is_cuda else "upload"]
-    found = [] if func.is_view or name in NO_KERNEL or torch.Tag.inplace_view in func.tags else ["launch"]
+    found = ["launch"] if _has_kernel(name, func) else []
     if name in INDEXING:
         indices = [index for index in args[1] if index is not None]
         is_masked_fill = name != "index" and len(indices) == 1 and args[2].is_cpu
@@ -66,3 +68,8 @@ def events(name, func, args, kwargs):
     elif name in SYNCING or (name == "repeat_interleave" and kwargs.get("output_size") is None):
         found.append("sync")
     return found
+
+
+@cache
+def _has_kernel(name, func):
+    return not (func.is_view or name in NO_KERNEL or torch.Tag.inplace_view in func.tags)

@@ -17,10 +17,11 @@ sys.exit(pytest.main(sys.argv[1:]))
 """
 
 
-def test_the_gpu_tests_pass_on_the_simulated_device_without_mlflow_or_openpyxl(tmp_path):
+@pytest.mark.parametrize("marks", ["gpu and not slow", pytest.param("gpu and slow", marks=pytest.mark.slow)])
+def test_the_gpu_tests_pass_on_the_simulated_device_without_mlflow_or_openpyxl(marks, tmp_path):
     if reason := simulated_cuda.why_unavailable():
         pytest.skip(reason)
-    options = ["-m", "gpu and not slow", "-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
+    options = ["-m", marks, "-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
     run = subprocess.run(
         [sys.executable, "-m", "tests.simulated_cuda", "-c", PYTEST_WITHOUT_EXTRAS, *options],
         cwd=Path(__file__).parents[2],

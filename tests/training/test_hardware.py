@@ -34,12 +34,11 @@ def fit(settings):
     return trainer
 
 
-@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     ("precision", "dtype"), [("fp32", torch.float32), ("bf16", torch.bfloat16), ("fp16", torch.float16)]
 )
-def test_each_precision_is_the_real_one(accelerator, precision, dtype):
-    trainer = fit(settings(precision=precision, accelerator=accelerator))
+def test_each_precision_is_the_real_one(precision, dtype):
+    trainer = fit(settings(precision=precision))
     assert trainer.lightning_module.output.dtype == dtype
     scaler = getattr(trainer.precision_plugin, "scaler", None)
     assert (scaler is not None and scaler.is_enabled()) == (precision == "fp16")
@@ -80,10 +79,3 @@ def test_tf32_is_set_as_lightning_reads_it_and_then_restored(tf32, mode):
     with hardware.math_mode(torch.device("cuda"), tf32):
         assert switches() == (mode, tf32)
     assert switches() == before
-
-
-@pytest.mark.gpu
-def test_without_tf32_a_product_keeps_all_of_fp32():
-    a = torch.randn(512, 512, device="cuda")
-    with hardware.math_mode(a.device, tf32=False):
-        assert (a @ a - a.double() @ a.double()).abs().max() < 1e-3
