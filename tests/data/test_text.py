@@ -177,6 +177,18 @@ def test_spaces_separate_columns_unless_they_group_digits(read, tmp_path, line, 
     np.testing.assert_array_equal(read(text, y_path=tmp_path / "y.npy").x.numeric, [expected(*row) for row in rows])
 
 
+def test_one_word_above_spaced_digits_is_ambiguous(read, tmp_path):
+    np.save(tmp_path / "y.npy", noise(ROWS))
+    body, keys = "".join(f"{100 + i} {200 + i}\n" for i in range(ROWS)), {"y_path": tmp_path / "y.npy"}
+    with pytest.raises(InputError, match=r"'100 200' could be.*data\.delimiter=space"):
+        read("Size\n" + body, **keys)
+    assert read("Size\n" + body, delimiter="space", **keys).x.numeric[0].tolist() == [100, 200]
+    assert read("Size\n" + body, delimiter="tab", **keys).x.numeric[0].tolist() == [100_200]
+    assert read("Size\n\na b\n" + body, **keys).x.numeric_names == ("a", "b")
+    with_gap = body.replace("138 238", "NA").replace("101 201", "987")
+    assert read("Size\n" + with_gap, **keys).x.numeric[:2, 0].tolist() == [100_200, 987]
+
+
 @pytest.mark.parametrize("columns", [["a", "b", "g", "y"], ["a", "y"], ["g", "y"]])
 def test_columns_aligned_by_spaces(read, columns):
     frame = FRAME.set_axis(["a", "b", "c", "g", "y"], axis=1).replace("Paris, TX", "Paris")[columns]
@@ -330,6 +342,7 @@ BROKEN = {
     "unclosed quotation": CLEAN + '1,2,3,"Zürich,none\n1,2,3,Zürich,none\n',
     "2 columns called 'count'": CLEAN.replace("débit", "count"),
     "binary data": bytes(range(256)) * 8,
+    "other binary data": CLEAN.replace("some\n", "so\0\0\n", 1),
     "day or its month first": FRAME.assign(day=[f"0{1 + i % 9}/02/2024" for i in range(ROWS)]).to_csv(index=False),
     "'°C' at line 2": f"{HEADER}\n°C,1,2,,\n{BODY}",
 }

@@ -19,12 +19,15 @@ def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
 
     raw = unpacked(path)
     encoding = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"]
+    binary = InputError(f"{path} holds pickled objects or other binary data, not text. Check its format and name.")
     if encoding is None:
-        raise InputError(f"{path} holds pickled objects or other binary data, not text. Check its format and name.")
+        raise binary
     try:
         text = io.TextIOWrapper(io.BytesIO(raw), encoding).read()
     except (LookupError, UnicodeError) as error:
         raise InputError(f"Cannot decode {path}: {error}. Name its encoding, as in data.encoding=cp1250.") from None
+    if "\0" in text:  # as an interrupted copy leaves behind
+        raise binary
     return text.removeprefix("\ufeff").removesuffix("\x1a").encode(), encoding  # DOS ended files with that
 
 

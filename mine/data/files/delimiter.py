@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import dropwhile, islice
+from itertools import compress, dropwhile, islice
 from pathlib import Path
 
 from mine.data.files.header import COMMENT_MARKS, HEAD_COLUMNS, HEAD_ROWS, is_number
@@ -33,7 +33,7 @@ def rows_of(data: bytes, delimiter: str, path: Path | None) -> Iterator[tuple[in
             ) from None
 
 
-def guess_delimiter(data: bytes, wanted: Sequence[str]) -> str:
+def guess_delimiter(data: bytes, wanted: Sequence[str], path: Path) -> str:
     """The one that gives rows of equal width, and most numbers. `wanted` has the names that the config mentions."""
     head = [line for line in islice(io.BytesIO(data), HEAD_ROWS) if line.strip()]
     lines = list(dropwhile(_is_comment, head)) or head
@@ -44,26 +44,22 @@ def guess_delimiter(data: bytes, wanted: Sequence[str]) -> str:
     if scores[best]:  # 1,5 2,5 is two numbers, though 1, 5 is too
         spaced = best == "," and b", " not in lines[-1] and scores[best] < 1.9 < _score(lines, " ")
         return " " if spaced else best
-    return " " if _score(lines, " ") and _spaces_separate(lines, wanted) else NO_DELIMITER
+    return " " if _score(lines, " ") and _spaces_separate(lines, wanted, path) else NO_DELIMITER
 
 
 def _is_comment(line: bytes) -> bool:
     return line.decode().startswith(COMMENT_MARKS)
 
 
-def _spaces_separate(lines: list[bytes], wanted: Sequence[str]) -> bool:
+def _spaces_separate(lines: list[bytes], wanted: Sequence[str], path: Path) -> bool:
     """Whether spaces stand between columns, and not inside values such as 12 500, New York or 5 mg."""
     texts = [line.decode().strip() for line in lines if not _is_comment(line)] or [""]
     first, body = texts[0], texts[len(texts) // 2 :]
     names = set(map(plain, wanted))
     if plain(first) in names:
         return False
-    if is_number(body).all() and not _DATE_AND_NUMBER.fullmatch(body[-1]):
-        if not all(re.fullmatch(r"[-+]?\d[\d .,]*", text) for text in body):
-            return False  # dates, or amounts with their signs
-        # Grouped digits give themselves away by lines without a space, or by a group such as 050.
-        padded = any(re.match(r"0\d", text) for text in texts)
-        return all(" " in text for text in texts) and (padded or not any(re.search(r" 0\d", text) for text in texts))
+    if is_number(body).mean() > 0.5 and not _DATE_AND_NUMBER.fullmatch(body[-1]):
+        return _are_several_numbers(texts, path)
     if _score(lines, " ") > 1.55:
         return True
     rows = [cells for _, cells in rows_of("\n".join(texts).encode(), " ", None)]
@@ -72,6 +68,22 @@ def _spaces_separate(lines: list[bytes], wanted: Sequence[str]) -> bool:
     columns = [column for column in zip(*rows[len(rows) // 2 :], strict=True) if len(set(column)) > 1]
     has_numbers = any(is_number(list(column)).all() for column in columns[:HEAD_COLUMNS])
     return (len(columns) > 1 and has_numbers) or not names.isdisjoint(map(plain, rows[0]))
+
+
+def _are_several_numbers(texts: list[str], path: Path) -> bool:
+    """For lines such as 178 240. Grouped digits are shown by a number without a space, or a group like 050."""
+    numeric = is_number(texts)
+    numbers = list(compress(texts[1:], numeric[1:]))
+    if not all(" " in text and re.fullmatch(r"[-+]?\d[\d .,]*", text) for text in numbers):
+        return False  # this also covers dates, and amounts with their signs
+    if any(re.search(r" 0\d", text) for text in numbers) and not any(re.match(r"0\d", text) for text in numbers):
+        return False
+    if numbers and " " not in texts[max(0, int(numeric.argmax()) - 1)]:
+        raise InputError(
+            f"In {path}, {numbers[0]!r} could be several numbers or one with grouped digits. "
+            "Say which: data.delimiter=space for several, or data.delimiter=tab for one."
+        )
+    return True
 
 
 def _score(lines: list[bytes], delimiter: str) -> float:

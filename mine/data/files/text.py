@@ -24,7 +24,7 @@ def read_text(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     declared = re.match(rb'"?sep=(.)"?[,;\t]*(?=\n)', data)  # Excel's hint
     data = data[declared.end() :] if declared else data
     delimiter = _named_delimiter(settings.delimiter) or (
-        declared[1].decode() if declared else guess_delimiter(data, wanted)
+        declared[1].decode() if declared else guess_delimiter(data, wanted, path)
     )
     filled = (Row(*row) for row in rows_of(data, delimiter, path) if any(map(str.strip, row[1])))
     head = list(islice(filled, HEAD_ROWS))
