@@ -66,7 +66,7 @@ class GradientHealth(Callback):
         if self._history_is_stale:
             self._history = History()
         history, self._history_is_stale = self._history, True
-        history.steps = max(history.steps, trainer.fit_loop.epoch_loop._batches_that_stepped)
+        history.steps = max(history.steps, _steps_so_far(trainer))
         findings = Findings(self._actions, history.warnings, history.notes, aloud=trainer.is_global_zero)
         if not _holds_whole_gradients(trainer.strategy):
             findings.note(f"no check can run under {type(trainer.strategy).__name__}. Check on one device or DDP.")
@@ -120,6 +120,14 @@ class GradientHealth(Callback):
             self._monitor.audit.cancel()
             self._monitor.settle()
             self._monitor.check_state()
+
+
+def _steps_so_far(trainer: Trainer) -> int:
+    """The private count is of batches. The public one is the same, but counts each of several optimizers."""
+    try:
+        return trainer.fit_loop.epoch_loop._batches_that_stepped
+    except AttributeError:
+        return trainer.global_step
 
 
 def _holds_whole_gradients(strategy: Strategy) -> bool:

@@ -91,7 +91,7 @@ class FunctionAudit:
         for name, module in self.model.named_modules():
             for function in getattr(module, "expected_functions", ()):
                 key = ("declared", function)
-                if function in self._applied or self._compiled:
+                if function in self._applied or self._compiled or graph.blind_spot():
                     self.suspects.clear(key)
                 elif not _is_frozen(module):
                     self.suspects.suspect(key, partial(_never_applied, function, name or type(module).__name__))
@@ -99,6 +99,11 @@ class FunctionAudit:
             self.findings.note(
                 "torch.compile hides custom Functions, so backward_not_called cannot check those in compiled code. "
                 "Run 50 steps without compiling to check them."
+            )
+        if (unseen := graph.blind_spot()) and self.findings.wants("backward_not_called"):
+            self.findings.note(
+                f"torch {torch.__version__} hides {unseen}, so backward_not_called cannot check those, nor "
+                "expected_functions. Upgrade mine-mi, or use torch 2.13 to check them."
             )
 
 
