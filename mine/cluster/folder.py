@@ -1,19 +1,23 @@
 """An output folder belongs to one job. `job.json` says which, and a lock keeps a second live job out."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
+from mine import locks
 from mine.errors import InputError
 from mine.files import write_atomically
 
 FORMAT_VERSION = 1
 _LOCK_SECONDS = 2  # the ranks of a job that was just killed need a moment to follow it
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,8 @@ def claim(path: Path, config: dict[str, Any], data: str) -> Iterator[JobFolder]:
         if is_new and not any((path / work).exists() for work in ("checkpoints", "tracking")):
             with suppress(OSError):
                 (path / "job.json").unlink()
-                Path(lock.lock_file).unlink()
+                (path / ".lock").unlink(missing_ok=True)
+                lock.release()
                 for each in new_folders:
                     each.rmdir()
         raise
@@ -72,19 +77,27 @@ def is_finished(path: Path) -> bool:
     return identity is not None and identity["finished"] and (path / "result.json").exists()
 
 
-def _lock(path: Path) -> FileLock:
-    """The operating system's lock, which even `kill -9` releases."""
-    lock = FileLock(path / ".lock")
+def _lock(path: Path) -> BaseFileLock:
     try:
         path.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=_LOCK_SECONDS)
+        lock = locks.acquire(path / ".lock", _LOCK_SECONDS)
     except Timeout:
         raise InputError(
             f"Another job is running in {path}. Wait for it, stop it, or choose another output_dir."
         ) from None
-    except (OSError, NotImplementedError) as error:
+    except OSError as error:
         raise InputError(f"Cannot use {path} as output_dir ({error}). Choose a folder that you can write to.") from None
+    if locks.is_lease(lock):
+        _warn_of_lease()
     return lock
+
+
+@cache  # once, however many questions a job asks
+def _warn_of_lease() -> None:
+    _log.warning(
+        "The output folder's file system has no flock, so a heartbeat file keeps other jobs out. It is a weaker "
+        "guard: do not start two jobs in one output_dir."
+    )
 
 
 def _read_identity(path: Path) -> dict[str, Any] | None:

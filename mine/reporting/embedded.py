@@ -4,7 +4,9 @@ import os
 import uuid
 from pathlib import Path
 
-from filelock import FileLock
+from mine import locks
+
+_SECONDS_TO_BUILD = 600
 
 
 def artifact_root(database: Path) -> str:
@@ -18,16 +20,17 @@ def ensure_store(database: Path) -> None:
     if database.exists():
         return
     database.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{database}.lock"):
+    lock = locks.acquire(Path(f"{database}.lock"), _SECONDS_TO_BUILD)
+    draft = database.with_name(f".{uuid.uuid4().hex}.db")
+    try:
         if database.exists():
             return
-        draft = database.with_name(f".{uuid.uuid4().hex}.db")
-        try:
-            SqlAlchemyStore(f"sqlite:///{draft}", artifact_root(database)).engine.dispose()
-            os.link(draft, database)  # unlike a rename, it never replaces a store that another machine just made
-        except FileExistsError:
-            pass
-        except OSError:  # a file system without hard links
-            draft.rename(database)
-        finally:
-            draft.unlink(missing_ok=True)
+        SqlAlchemyStore(f"sqlite:///{draft}", artifact_root(database)).engine.dispose()
+        os.link(draft, database)  # unlike a rename, it never replaces a store that another machine just made
+    except FileExistsError:
+        pass
+    except OSError:  # a file system without hard links
+        draft.rename(database)
+    finally:
+        draft.unlink(missing_ok=True)
+        lock.release()

@@ -9,14 +9,14 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, Run, ViewType
 
+from mine import locks
 from mine.errors import InputError
 from mine.reporting import sweeps
 from mine.reporting.embedded import artifact_root, ensure_store
@@ -92,6 +92,8 @@ class Mirror:
         news = events[int(sent or 0) :]
         if metrics := [metric for event in news for metric in _metrics(event)]:
             self.client.log_batch(run_id, metrics, synchronous=True)  # MLflow ignores an exact repeat
+        for name, value in {name: value for event in news for name, value in event.get("tags", {}).items()}.items():
+            self.client.set_tag(run_id, _key(name), _text(value), synchronous=True)
         if sent is None:
             self.client.log_dict(run_id, header["params"], "config.yaml")
         for name in dict.fromkeys(name for event in news for name in event.get("artifacts", ())):
@@ -114,11 +116,12 @@ class Mirror:
             sweeps.attach(self.client, run, sweep)
 
 
-def _sending_lock(record: Record) -> AbstractContextManager[Any]:
+def _sending_lock(record: Record) -> ExitStack:
     """One sender at a time, or two of them could each create the run."""
-    if not os.access(record.path.parent, os.W_OK):
-        return nullcontext()
-    return FileLock(record.path.with_name("send.lock"), timeout=60)
+    held = ExitStack()
+    if os.access(record.path.parent, os.W_OK):
+        held.callback(locks.acquire(record.path.with_name("send.lock"), seconds=60).release)
+    return held
 
 
 def _ending(events: list[Event], job_has_ended: bool) -> Event:

@@ -1,7 +1,7 @@
 """A run's local record: an append-only file of JSON lines, from which MLflow can be filled at any time.
 
 The header has `format_version`. Every line has `time`, in milliseconds, and the lines after the header have one of
-`metrics` (with `step`), `artifacts` or `status` (with `reason`).
+`metrics` (with `step`), `artifacts`, `tags` or `status` (with `reason`).
 """
 
 import json
@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, Timeout
 
+from mine import locks
 from mine.errors import InputError
 
 FORMAT_VERSION = 1
@@ -26,8 +27,10 @@ class Record:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.path = folder / RECORD
-        # The job holds this while it lives. The system frees it however the job ends.
-        self.job_lock = FileLock(self.path.with_name("job.lock"), thread_local=False)
+
+    def hold(self, seconds: float) -> BaseFileLock:
+        """The lock that the job holds while it lives, and that is freed however the job ends."""
+        return locks.acquire(self.path.with_name("job.lock"), seconds)
 
     def append(self, **fields: Any) -> None:
         line = json.dumps({**fields, "time": int(time.time() * 1000)}, default=str).encode() + b"\n"
@@ -62,9 +65,9 @@ class Record:
 
     def job_has_ended(self, within_seconds: float = 0) -> bool:
         try:
-            with FileLock(self.job_lock.lock_file, timeout=within_seconds):
-                return True
+            self.hold(within_seconds).release()
         except Timeout:
             return False
         except OSError:  # a read-only copy, say
             return True
+        return True

@@ -5,7 +5,7 @@ import os
 import shlex
 import uuid
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -48,9 +48,10 @@ class Tracker(Logger):
         self._record = Record(self.folder)
         header, events = self._record.read()
         self._earlier_steps = {(name, event["step"]) for event in events for name in event.get("metrics", ())}
+        self._held = ExitStack()
         with suppress(OSError):  # the first write meets the same error, and warns
             self._record.path.parent.mkdir(parents=True, exist_ok=True)
-            self._record.job_lock.acquire(timeout=1)
+            self._held.callback(self._record.hold(seconds=1).release)
         self._record_id = header["id"] if header else uuid.uuid4().hex
         if header is None:
             self._append(
@@ -63,6 +64,8 @@ class Tracker(Logger):
                 parent=os.path.relpath(parent.folder, self.folder) if parent else None,
                 sweep=None if parent else sweep,
             )
+        elif tags:  # a job may resume on another device
+            self._append(tags=_scrubbed(tags))
         self._append(status="RUNNING", reason=None)
         self._courier = None if is_offline() else courier_for(tracking_uri())
         if self._courier:
@@ -105,7 +108,7 @@ class Tracker(Logger):
             return
         self._closed = True
         self._append(status=status, reason=_scrubbed(reason))
-        self._record.job_lock.release()
+        self._held.close()
         if self._courier:
             size = self._record.size()
             delivery = self._courier.wait(self.folder, lambda delivery: delivery.size >= size)

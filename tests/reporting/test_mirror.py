@@ -55,6 +55,13 @@ def test_a_run_holds_its_params_config_versions_curves_and_files(mirror, here):
     assert yaml.safe_load((files / "config.yaml").read_text()) == params
 
 
+def test_a_run_that_resumes_on_another_device_is_tagged_with_it(mirror):
+    tracker(tags={"device": "cuda:1 (A100)"}).close("KILLED")
+    assert sent(mirror).data.tags["device"] == "cuda:1 (A100)"
+    tracker(tags={"device": "cpu"}).close("FINISHED")
+    assert sent(mirror).data.tags["device"] == "cpu"
+
+
 def test_a_resumed_run_is_the_same_run_with_each_step_once_and_a_true_status(mirror):
     first = tracker(params={"progress": True})
     for step in range(5):
