@@ -8,6 +8,7 @@ from mine.config import compose
 from mine.data.load import make_pairs
 from mine.errors import InputError
 from mine.result import Result
+from mine.training.isolation import callers_device
 
 
 def estimate(
@@ -15,7 +16,8 @@ def estimate(
 ) -> Result:
     """Estimate the mutual information I(x; y), or I(x; y | given), in nats.
 
-    It gives the same number as `train.py` on the same data and seed, and leaves the caller's state alone.
+    It gives the same number as `train.py` on the same data and seed, and leaves the caller's state alone. It runs
+    on the GPU of the tensors passed in, or else on the current CUDA device, or else on the CPU.
 
     Args:
         x, y: one row for each observation: NumPy arrays, tensors, lists or pandas objects. They may be numbers,
@@ -34,11 +36,12 @@ def estimate(
     if settings.question.kind != "single":
         raise InputError("estimate answers one question. For many, call mine.screen or mine.scan_lags.")
     pairs = make_pairs(x, y, given, groups, settings.data)
-    if settings.output_dir is None:
-        result = pipeline.run(pairs, settings)
-    else:
-        from mine.job import run_job  # only a run that writes needs the tracking
+    with callers_device(settings, x, y, given, groups):
+        if settings.output_dir is None:
+            result = pipeline.run(pairs, settings)
+        else:
+            from mine.job import run_job  # only a run that writes needs the tracking
 
-        result = run_job(pairs, settings)
+            result = run_job(pairs, settings)
     assert result is not None  # a call from Python is rank 0
     return result

@@ -2,10 +2,10 @@
 # One estimate on one or more nodes. Submit from the checkout, after `make install`; options before the script's name
 # are SLURM's, and those after it are train.py's:
 #
-#   sbatch scripts/train.sbatch data=file data.path=table.csv 'data.x=[a,b]' 'data.y=[c]'
+#   sbatch --gpus-per-task=1 scripts/train.sbatch data=file data.path=table.csv 'data.x=[a,b]' 'data.y=[c]'
 #   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 scripts/train.sbatch precision=bf16
 #
-# Ask for one task for each device, and for GPUs by node, not by task: NCCL needs each task to see all of its node's.
+# It asks for no GPU unless you do. Ask for one task for each device, and for GPUs by task or by node.
 # If several nodes would share the embedded MLflow store, set MLFLOW_TRACKING_URI or MINE_OFFLINE=1 (docs/cluster.md).
 #
 #SBATCH --job-name=mine
@@ -18,6 +18,11 @@
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
+
+if [[ -z ${SLURM_JOB_GPUS:-}${SLURM_GPUS_ON_NODE:-} && " $* " != *" accelerator=cpu "* ]]; then
+    echo "This job asked for no GPU. To use GPUs, submit it as: sbatch --gpus-per-task=1 scripts/train.sbatch ..." \
+        "accelerator=cpu hides this notice." >&2
+fi
 
 export OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK
 exec srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=1 \

@@ -1,12 +1,14 @@
 """A `--multirun`: its jobs run through Hydra's launcher, and one table and one exit code tell how they ended."""
 
 import json
+import os
 from functools import partial
 from pathlib import Path
 
 from hydra._internal.hydra import Hydra
 from hydra.core.utils import JobReturn
 from hydra.types import RunMode
+from omegaconf import DictConfig
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
 from mine.cli.exits import EXIT_BAD_INPUT, EXIT_UNEXPECTED, EXIT_UNHEALTHY, complain
@@ -25,6 +27,11 @@ def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: 
     submitted = "submitit_folder" in config.hydra.launcher
     if submitted:
         print(f"Submitting the sweep and waiting for it. The jobs' logs are under {folder / '.submitit'}.", flush=True)
+        if config.accelerator != "cpu" and not _asks_for_gpus(config.hydra.launcher):
+            complain(
+                "These jobs ask for no GPU, so they will have only the CPU. To use GPUs, add "
+                f"hydra.launcher.gpus_per_node={config.devices}. accelerator=cpu hides this notice."
+            )
     try:
         batches = hydra.multirun(config_name, partial(run_task, invocation), overrides)
     except (FailedJobError, UncompletedJobError) as error:
@@ -42,6 +49,17 @@ def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: 
     if EXIT_INTERRUPTED in codes:
         complain(resume_advice)
     return next((code for code in codes if code), 0)
+
+
+def _asks_for_gpus(launcher: DictConfig) -> bool:
+    """In any of SLURM's ways, such as gpus_per_task=1, gres=gpu:1 or sbatch's own variables."""
+    options = {**launcher, **(launcher.get("additional_parameters") or {})}
+    if "partition" in launcher:  # the local executor has none, and ignores the variables
+        options |= {name.lower(): value for name, value in os.environ.items() if name.startswith("SBATCH_")}
+    return any(
+        value and ("gpus" in str(name) or ("gres" in str(name) and "gpu" in str(value)))
+        for name, value in options.items()
+    )
 
 
 def _table(jobs: list[JobReturn]) -> str:

@@ -1,5 +1,6 @@
 """Hydra's task function: one job, alone or in a sweep, in this process or in a process for each rank."""
 
+import atexit
 import os
 import sys
 from contextlib import suppress
@@ -11,7 +12,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from mine.cli import prepare_process
-from mine.cli.exits import explain
+from mine.cli.exits import exit_now, explain
 from mine.cli.invocation import Invocation
 from mine.cli.work import Orders, work
 from mine.cluster.signals import EXIT_INTERRUPTED, stop
@@ -45,7 +46,13 @@ def run_task(invocation: Invocation, config: DictConfig) -> Outcome:
         # submitit's local executor would take an exit for a crash. Under SLURM, a result would hide the requeue.
         if code == EXIT_INTERRUPTED and os.environ.get("SUBMITIT_EXECUTOR") != "local":
             sys.exit(code)
+        if code and os.environ.get("SUBMITIT_EXECUTOR") == "slurm" and sweep and _is_submitted():
+            atexit.register(exit_now, code)  # for SLURM to record, once submitit has stored the outcome
         return Outcome(code, folder)
+
+
+def _is_submitted() -> bool:
+    return "submitit_folder" in HydraConfig.get().launcher
 
 
 def _folder_and_sweep(invocation: Invocation, config: DictConfig) -> tuple[str, str | None]:
@@ -60,9 +67,9 @@ def _folder_and_sweep(invocation: Invocation, config: DictConfig) -> tuple[str, 
 def _start(settings: Settings, orders: Orders) -> int:
     ranks = own_ranks(settings.devices, settings.num_nodes)
     if settings.accelerator != "cpu":
-        from mine.training.hardware import device_type
+        from mine.training.hardware import check_device
 
-        device_type(settings)  # refuses more GPUs than there are, before any data is read or any rank starts
+        check_device(settings)  # before any data is read or any rank starts
     if settings.devices * settings.num_nodes == 1:
         return work(settings, orders)
     job = HydraConfig.get().job.num if orders.sweep else 0

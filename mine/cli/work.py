@@ -53,8 +53,12 @@ def answer(settings: Settings, orders: Orders, aloud: bool) -> object:
 
 def _answer_aloud(settings: Settings, orders: Orders) -> None:
     from mine.reporting.commands import dashboard_command
+    from mine.training.hardware import describe_device, local_device, world_size
 
     was_finished = is_finished(Path(str(settings.output_dir)))
+    if not was_finished:
+        others = f", the first of {world_size(settings)} devices" if world_size(settings) > 1 else ""
+        print(f"Device: {describe_device(local_device(settings))}{others}", flush=True)
     print(f"\n{answer(settings, orders, aloud=True)}\n")
     if was_finished:
         print("This run had already finished, so that is its stored result.")

@@ -1,17 +1,18 @@
 """What a job needs to know about SLURM, and the one thing that it asks of it."""
 
 import os
+import re
 import signal
 import subprocess
-
-from submitit.slurm.slurm import SlurmJobEnvironment, _parse_node_list
 
 _MOST_RESTARTS = 50  # a time limit shorter than the warning's lead would otherwise requeue for ever
 
 
 def job_id() -> str | None:
     """The id that survives a requeue: `123`, or `123_4` in an array. None outside SLURM."""
-    return SlurmJobEnvironment().job_id if "SLURM_JOB_ID" in os.environ else None
+    if "SLURM_JOB_ID" in os.environ and "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")
 
 
 def is_task() -> bool:
@@ -21,12 +22,19 @@ def is_task() -> bool:
     return {"SLURM_PROCID", "SLURM_NTASKS"} <= os.environ.keys() and not in_batch_script and not in_shell
 
 
+def gives_gpus_by_task() -> bool:
+    """Whether the GPUs that this task sees may be its own, as under `--gpus-per-task`, and not its whole node's."""
+    by_node = "SLURM_GPUS_PER_NODE" in os.environ and not {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND"} & os.environ.keys()
+    return is_task() and "RANK" not in os.environ and not by_node  # torchrun's ranks share their task's
+
+
 def meeting_point() -> dict[str, str]:
     """Where the tasks of this step find rank 0, unless MASTER_ADDR and MASTER_PORT already say."""
-    nodes = _parse_node_list(os.environ.get("SLURM_STEP_NODELIST", "localhost"))  # maybe fewer than the job's
+    nodes = os.environ.get("SLURM_STEP_NODELIST", "localhost")  # maybe fewer than the job's
+    first = re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).split(",")[0]  # gpu[09-10,12],big3 starts with gpu09
     step = int(os.environ.get("SLURM_JOB_ID", 0)) * 101 + int(os.environ.get("SLURM_STEP_ID", 0))
     return {
-        "MASTER_ADDR": os.environ.get("MASTER_ADDR") or ("127.0.0.1" if len(nodes) == 1 else nodes[0]),
+        "MASTER_ADDR": os.environ.get("MASTER_ADDR") or ("127.0.0.1" if first == nodes else first),
         "MASTER_PORT": os.environ.get("MASTER_PORT") or str(15_000 + step % 15_000),  # below the ephemeral ports
     }
 

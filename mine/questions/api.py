@@ -11,6 +11,7 @@ from mine.questions.batch import ask
 from mine.questions.plans import plan
 from mine.questions.settings import Single
 from mine.settings import Settings
+from mine.training.isolation import callers_device
 
 
 def screen(
@@ -63,6 +64,7 @@ def _settings(kind: str, overrides: Sequence[str], seed: int, keys: Mapping[str,
 def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings) -> Answers:
     assert not isinstance(settings.question, Single)
     questions = plan(make_inputs(x, y, given, groups, settings.data), settings.question, settings.data)
-    answers = ask(questions, settings, aloud=settings.progress)
+    with callers_device(settings, x, y, given, groups):
+        answers = ask(questions, settings, aloud=settings.progress)
     assert answers is not None  # a call from Python is rank 0
     return answers

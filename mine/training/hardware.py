@@ -1,5 +1,6 @@
 """From the settings to devices, ranks and precision."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,10 +11,14 @@ from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
+from mine.cluster import slurm
 from mine.errors import InputError
+from mine.training import gpu_faults
 
 if TYPE_CHECKING:
     from mine.settings import Settings
+
+_log = logging.getLogger(__name__)
 
 
 def world_size(settings: "Settings") -> int:
@@ -40,8 +45,10 @@ def local_device(settings: "Settings") -> torch.device:
 
 
 def gpu_index(settings: "Settings", rank: int) -> int:
-    """A node's ranks are consecutive, and take its GPUs in order."""
-    return rank % settings.devices
+    """One process keeps its current GPU. Many take their node's in order, unless SLURM gave each its own."""
+    if world_size(settings) == 1:
+        return torch.cuda.current_device()
+    return 0 if _has_own_gpu() else rank % settings.devices
 
 
 def describe_device(device: torch.device) -> str:
@@ -49,14 +56,24 @@ def describe_device(device: torch.device) -> str:
     return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
 
 
+def check_device(settings: "Settings") -> None:
+    """Call this as a job starts. It refuses devices that are not to be had, and warns of a GPU that goes unused."""
+    gpu_faults.launch_fault.cache_clear()
+    if settings.accelerator == "auto" and (fault := _gpu_fault(settings)):
+        _log.warning(f"Running on the CPU, because the GPU cannot be used: {fault} accelerator=cpu hides this warning.")
+    device_type(settings)
+
+
 def device_type(settings: "Settings") -> str:
     """Either "cpu" or "cuda", once it is clear that this node has the devices that the settings ask for."""
     if settings.accelerator == "cpu":
         return "cpu"
-    gpus = torch.cuda.device_count()
-    if settings.accelerator == "auto" and gpus == 0:
+    fault, gpus = _gpu_fault(settings), torch.cuda.device_count()
+    if settings.accelerator == "auto" and (fault or gpus == 0):
         return "cpu"
-    if gpus < settings.devices:
+    if fault:
+        raise InputError(f"accelerator=gpu, but the GPU cannot be used: {fault} Or set accelerator=cpu.")
+    if gpus < settings.devices and not _has_own_gpu():
         fix = f"Set devices={gpus} or accelerator=cpu." if gpus else "Set accelerator=cpu, or run where there is a GPU."
         raise InputError(
             f"accelerator={settings.accelerator} with devices={settings.devices} needs {settings.devices} CUDA "
@@ -65,35 +82,64 @@ def device_type(settings: "Settings") -> str:
     return "cuda"
 
 
+def _gpu_fault(settings: "Settings") -> str | None:
+    fault = gpu_faults.install_fault()
+    # Ranks must agree, and their supervisor must not occupy a GPU, so only a lone process tries its own.
+    if fault is None and world_size(settings) == 1 and torch.cuda.is_available():
+        return gpu_faults.launch_fault(torch.cuda.current_device())
+    return fault
+
+
+def _has_own_gpu() -> bool:
+    return slurm.gives_gpus_by_task() and torch.cuda.device_count() == 1
+
+
 def trainer_arguments(settings: "Settings") -> dict[str, Any]:
     """The hardware's share of `lightning.Trainer(...)`. Ask again for each Trainer: the scaler has state."""
-    kind = device_type(settings)
+    device = local_device(settings)
     plugins: list[Any] = [_StartedRank(global_rank(settings), settings.devices)]
     if settings.precision != "fp32":
         # As a plugin, because Lightning's own precision="16-mixed" means bf16 on the CPU.
-        plugins.append(MixedPrecision("16-mixed" if settings.precision == "fp16" else "bf16-mixed", kind))
+        plugins.append(MixedPrecision("16-mixed" if settings.precision == "fp16" else "bf16-mixed", device.type))
+    strategy: DDPStrategy | str = "auto"
+    if world_size(settings) > 1:
+        # Lightning counts the list and takes this rank's entry. Buffers are equal on all ranks by construction.
+        strategy = DDPStrategy(parallel_devices=[device] * settings.devices, broadcast_buffers=False)
     return {
-        "accelerator": kind,
-        "devices": settings.devices,
+        "accelerator": device.type,
+        "devices": [device.index] if device.type == "cuda" else settings.devices,
         "num_nodes": settings.num_nodes,
-        # Buffers are equal on all ranks by construction, so there is no need to send them at each step.
-        "strategy": DDPStrategy(broadcast_buffers=False) if world_size(settings) > 1 else "auto",
+        "strategy": strategy,
         "plugins": plugins,
     }
 
 
 @contextmanager
 def math_mode(device: torch.device, tf32: bool) -> Iterator[None]:
-    """Allow or forbid TF32 in CUDA's matrix products and convolutions, then restore the caller's choice.
+    """Allow TF32 in CUDA's matrix products and convolutions, or keep all of fp32; then restore the caller's choice.
 
-    These are torch's older switches, because Lightning reads them, and torch refuses a mix of old and new.
+    torch has older switches and newer ones, and refuses to read the older while the two disagree. Lightning reads one.
     """
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    tf32 = tf32 and device.type == "cuda"
     with ExitStack() as stack:
+
+        def put(switch: Any, value: str) -> None:
+            stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            switch.fp32_precision = value
+
+        # An unset switch reads as its parent, so its own value shows only once the parent is unset.
+        for switch in (backends, cudnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+            put(switch, "none")
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
         if device.type == "cuda":
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
-            torch.set_float32_matmul_precision("high" if tf32 else "highest")
-            torch.backends.cudnn.allow_tf32 = tf32
+            # Through their parent where that works: once written, these two never follow it again.
+            cudnn.fp32_precision = wanted = "tf32" if tf32 else "ieee"
+            for switch in (cudnn.conv, cudnn.rnn):
+                if switch.fp32_precision != wanted:
+                    put(switch, wanted)
         yield
 
 

@@ -1,17 +1,45 @@
 """Keeps a run and its caller from changing each other's global state."""
 
 import logging
+import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from mine.health.findings import GradientHealthWarning
+from mine.training.hardware import check_device
+
+if TYPE_CHECKING:
+    from mine.settings import Settings
 
 _CHATTY_LOGGERS = ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero")
+
+
+@contextmanager
+def callers_device(settings: "Settings", *inputs: Any) -> Iterator[None]:
+    """For a call from Python: the GPU of the first CUDA tensor in `inputs`, if any, is the current one meanwhile."""
+    with ExitStack() as stack:
+        index = None if settings.accelerator == "cpu" else next(_gpus_of(inputs), None)
+        if index is not None and index != torch.cuda.current_device():
+            stack.callback(torch.cuda.set_device, torch.cuda.current_device())
+            torch.cuda.set_device(index)
+        check_device(settings)
+        yield
+
+
+def _gpus_of(inputs: Any) -> Iterator[int]:
+    for values in inputs:
+        if isinstance(values, torch.Tensor) and values.is_cuda:
+            yield values.device.index
+        elif isinstance(values, Mapping):
+            yield from _gpus_of(values.values())
+        elif isinstance(values, list | tuple):
+            yield from _gpus_of(values[:1])
 
 
 @contextmanager
@@ -27,7 +55,31 @@ def plain_torch(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.device("cpu"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+        stack.callback(_restore_variable, "CUDA_DEVICE_ORDER", os.environ.get("CUDA_DEVICE_ORDER"))  # Lightning sets it
+        if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
+            stack.enter_context(_deterministic_where_possible())
         yield
+
+
+@contextmanager
+def _deterministic_where_possible() -> Iterator[None]:
+    """torch refuses some CUDA operations that an estimate needs. All others stay deterministic, as the caller asked."""
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():
+            # Whole counts and a median's value are the same in any order. A float cumsum is not, and still warns.
+            warnings.filterwarnings("ignore", message=".*(histc|median).* does not have a deterministic")
+            yield
+    finally:
+        torch.use_deterministic_algorithms(True, warn_only=warn_only)
+
+
+def _restore_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 @contextmanager

@@ -60,6 +60,26 @@ def test_tasks_meet_on_the_first_node_of_their_step(environment):
     assert slurm.meeting_point() == {"MASTER_ADDR": "gpu09-ib", "MASTER_PORT": "20000"}
 
 
+@pytest.mark.parametrize(
+    ("nodes", "address"),
+    [
+        ("gpu07", "127.0.0.1"),
+        ("a1,b2", "a1"),
+        ("gpu[009,011-012],big3", "gpu009"),
+        ("big3,gpu[1,4]", "big3"),
+        ("rack[2-3]-n[01-04]-ib", "rack2-n01-ib"),
+    ],
+)
+def test_the_first_node_of_any_list(environment, nodes, address):
+    environment |= SRUN | {"SLURM_STEP_NODELIST": nodes}
+    assert slurm.meeting_point()["MASTER_ADDR"] == address
+
+
+def test_a_job_of_an_array_is_named_by_the_array(environment):
+    environment |= SRUN | {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "2"}
+    assert slurm.job_id() == "5_2"
+
+
 def test_a_requeue_that_cannot_happen_says_so(environment, tmp_path):
     assert slurm.requeue_after(signal.SIGUSR2) is None
     environment |= SRUN | {"PATH": str(tmp_path)}

@@ -24,6 +24,7 @@ def test_a_users_file_gives_the_same_number_as_estimate_and_a_complete_run(tmp_p
     assert re.search(rf"600 rows.*temp \(C\).*Encoders.*nats.*outputs/{folder.name}.*dashboard", output, re.DOTALL)
     (run,) = mlflow_runs(tmp_path)
     assert (run.info.run_id, run.info.status) == (result(folder)["mlflow_run_id"], "FINISHED")
+    assert (output.splitlines()[0], result(folder)["device"], run.data.tags["device"]) == ("Device: cpu", "cpu", "cpu")
     assert result(folder)["mi"] in run.data.metrics.values()
     artifacts = {artifact.path for artifact in mlflow_client(tmp_path).list_artifacts(run.info.run_id)}
     assert {"result.json", "estimate.png", "critic.safetensors", "config.yaml"} <= artifacts

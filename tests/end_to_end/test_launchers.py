@@ -146,3 +146,11 @@ def test_the_launcher_submits_an_array_whose_jobs_requeue(slurm, two_ranks):
     assert statuses(slurm.cwd / "out" / "0") == ["RUNNING", "KILLED", "RUNNING", "FINISHED"]
     assert numbers(slurm.cwd / "out" / "0") == two_ranks
     assert_grouped(slurm.cwd, [slurm.cwd / "out" / job for job in "02"])
+
+
+def test_a_sweeps_failed_job_is_failed_in_slurm_and_still_in_the_table(slurm):
+    launcher = ["--multirun", "hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]
+    output = slurm.run(sys.executable, "train.py", *SMALL, *launcher, "devices=2", "seed=0,oops", code=2)
+
+    assert re.search(r"seed=0 +\d\.\d+ nats.*\n.*seed=oops +bad input \(exit code 2\)", output)
+    assert [await_end(slurm, job) for job in ("1_0", "1_1")] == [("COMPLETED", "0", "0"), ("FAILED", "0", "2")]

@@ -1,8 +1,11 @@
 import os
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from lightning.pytorch import LightningModule, Trainer
 
 from mine.errors import InputError
@@ -70,12 +73,76 @@ def test_more_gpus_than_there_are():
         hardware.local_device(settings(accelerator="gpu", devices=gpus + 1))
 
 
-@pytest.mark.parametrize(("tf32", "mode"), [(True, "high"), (False, "highest")])
-def test_tf32_is_set_as_lightning_reads_it_and_then_restored(tf32, mode):
-    def switches():
-        return torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+BACKENDS = torch.backends
+PARENTS = [BACKENDS, BACKENDS.cudnn]
+LEAVES = [BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul, BACKENDS.mkldnn.conv]
 
-    before = switches()
-    with hardware.math_mode(torch.device("cuda"), tf32):
-        assert switches() == (mode, tf32)
-    assert switches() == before
+
+def switches():
+    """What each reads now, and what it would read after each change that a caller could go on to make to a parent."""
+
+    def read():
+        values = [each.fp32_precision for each in (*PARENTS, *LEAVES, BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn)]
+        with suppress(RuntimeError):  # the older switch disagrees with the newer
+            values.append(torch.get_float32_matmul_precision())
+        return values
+
+    top, readings = BACKENDS.fp32_precision, [read()]
+    for value in ("none", "ieee", "tf32", top):
+        BACKENDS.fp32_precision = value
+        readings.append(read())
+    return readings
+
+
+@given(
+    older=st.sampled_from(["highest", "high", "medium"]),
+    newer=st.lists(st.sampled_from(["none", "ieee", "tf32"]), min_size=5, max_size=5),
+    tf32=st.booleans(),
+)
+def test_tf32_is_set_as_lightning_reads_it_and_then_restored(older, newer, tf32):
+    def choose(older, newer):
+        torch.set_float32_matmul_precision(older)
+        for switch, value in zip([*PARENTS, *LEAVES], newer, strict=True):
+            switch.fp32_precision = value
+
+    try:
+        choose(older, newer)
+        before = switches()
+        with hardware.math_mode(torch.device("cuda"), tf32):
+            assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
+            modes = {BACKENDS.cuda.matmul.fp32_precision, BACKENDS.cudnn.conv.fp32_precision}
+            assert modes == {"tf32" if tf32 else "ieee"}
+        with hardware.math_mode(torch.device("cpu"), tf32):
+            assert BACKENDS.mkldnn.matmul.fp32_precision == "ieee"
+        assert switches() == before
+    finally:
+        choose("highest", ["none"] * 5)
+
+
+SRUN = {"SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_STEP_ID": "0"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "visible", "index"),
+    [
+        (SRUN | {"SLURM_GPUS_PER_TASK": "1"}, 1, 0),
+        (SRUN | {"SLURM_GPUS_PER_NODE": "2"}, 2, 1),
+        (SRUN | {"SLURM_GPUS_PER_NODE": "1"}, 1, None),
+        (SRUN | {"SLURM_GPUS_PER_TASK": "1", "RANK": "3"}, 1, None),
+        ({}, 1, None),
+    ],
+    ids=["by task", "by node", "too few on the node", "torchrun in one task", "no launcher"],
+)
+def test_which_gpu_a_rank_takes(monkeypatch, variables, visible, index):
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(hardware.gpu_faults, "install_fault", lambda: None)
+    monkeypatch.setattr(hardware, "global_rank", lambda _: 3)
+    two_by_two = settings(accelerator="gpu", devices=2, num_nodes=2)
+    if index is None:
+        with pytest.raises(InputError, match="needs 2 CUDA"):
+            hardware.local_device(two_by_two)
+    else:
+        device = torch.device("cuda", index)
+        trainer = Trainer(**hardware.trainer_arguments(two_by_two), logger=False)
+        assert (trainer.strategy.root_device, trainer.world_size, trainer.global_rank) == (device, 4, 3)
