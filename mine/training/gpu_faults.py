@@ -1,8 +1,10 @@
-"""Why torch cannot use a GPU that the machine has, and what to do about it. Each answer is None if all is well."""
+"""Why torch cannot use a GPU that the machine has, and what to do about it. A fault is None if all is well."""
 
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -13,9 +15,28 @@ _INSTALL = "`pip install --force-reinstall torch --index-url https://download.py
 _DEVICE_FILES = Path("/dev")
 
 
+@contextmanager
+def plain_cuda_variables() -> Iterator[None]:
+    """Lightning sets two of CUDA's environment variables. They come back as they were.
+
+    One has `torch.cuda.is_available` ask the driver, which says yes even where CUDA cannot start. Lightning then
+    reads the GPU's random state and crashes, also in a run on the CPU. So that one is off meanwhile.
+    """
+    before = {name: os.environ.get(name) for name in ("CUDA_DEVICE_ORDER", "PYTORCH_NVML_BASED_CUDA_CHECK")}
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
 def install_fault() -> str | None:
     """A mismatch of torch's build with the driver or the GPU. Looking for one takes no GPU memory."""
-    with warnings.catch_warnings(record=True) as said:
+    with plain_cuda_variables(), warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         is_available = torch.cuda.is_available()
     if is_available:

@@ -1,7 +1,6 @@
 """Keeps a run and its caller from changing each other's global state."""
 
 import logging
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from mine.health.findings import GradientHealthWarning
+from mine.training.gpu_faults import plain_cuda_variables
 from mine.training.hardware import check_device
 
 if TYPE_CHECKING:
@@ -46,8 +46,12 @@ def _gpus_of(inputs: Any) -> Iterator[int]:
 def plain_torch(device: torch.device) -> Iterator[None]:
     """Torch's default modes, whatever the caller has set. Those and the random states come back afterwards."""
     with ExitStack() as stack:
-        stack.enter_context(isolate_rng(include_cuda=device.type == "cuda"))
-        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(plain_cuda_variables())
+        random_states = isolate_rng(include_cuda=device.type == "cuda")
+        random_states.__enter__()
+        stack.callback(random_states.__exit__, None, None, None)  # told of an error, it would restore nothing
+        if torch.is_inference_mode_enabled():  # the context also resets the caller's choice of autograd's threads
+            stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(torch.autocast("cpu", enabled=False))
@@ -55,7 +59,6 @@ def plain_torch(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.device("cpu"))
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
-        stack.callback(_restore_variable, "CUDA_DEVICE_ORDER", os.environ.get("CUDA_DEVICE_ORDER"))  # Lightning sets it
         if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
             stack.enter_context(_deterministic_where_possible())
         yield
@@ -73,13 +76,6 @@ def _deterministic_where_possible() -> Iterator[None]:
             yield
     finally:
         torch.use_deterministic_algorithms(True, warn_only=warn_only)
-
-
-def _restore_variable(name: str, value: str | None) -> None:
-    if value is None:
-        os.environ.pop(name, None)
-    else:
-        os.environ[name] = value
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Each fault is staged by giving torch the answers that it has on such a machine."""
 
+import os
 import re
 import warnings
 
@@ -14,19 +15,19 @@ from tests.helpers import brief, gaussian
 TOO_OLD = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12040). Please update"
 
 
-def old_driver(patch, _):
+def old_driver(patch=setattr, _=None):
+    unsaid = [TOO_OLD]
+
     def is_available():
-        warnings.warn(TOO_OLD, stacklevel=1)
+        if os.environ.get("PYTORCH_NVML_BASED_CUDA_CHECK") == "1":  # as importing Lightning sets it
+            return True
+        if unsaid:
+            warnings.warn(unsaid.pop(), stacklevel=1)
         return False
 
     patch(torch.cuda, "is_available", is_available)
     patch(torch.cuda, "device_count", lambda: 1)
     patch(torch.version, "cuda", "13.0")
-
-
-def quiet_old_driver():
-    """As after torch's one warning."""
-    torch.cuda.is_available, torch.cuda.device_count, torch.version.cuda = lambda: False, lambda: 1, "13.0"
 
 
 def cpu_build(patch, folder):
@@ -92,9 +93,8 @@ def test_a_screen_warns_once_and_uses_the_cpu(monkeypatch, tmp_path, caplog):
 
 def test_the_command_warns_under_auto_and_exits_2_under_gpu(tmp_path):
     def train(accelerator):
-        return Train(
-            tmp_path, *SMALL, "progress=false", f"accelerator={accelerator}", "output_dir=out", prepare=quiet_old_driver
-        )
+        arguments = [*SMALL, "progress=false", f"accelerator={accelerator}", "output_dir=out"]
+        return Train(tmp_path, *arguments, env={"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}, prepare=old_driver)
 
     assert re.fullmatch("Error: .*driver of 580.*\n", train("gpu").ends_with(2))
     output = train("auto").ends_with(0)
