@@ -22,10 +22,10 @@ def is_task() -> bool:
     return {"SLURM_PROCID", "SLURM_NTASKS"} <= os.environ.keys() and not in_batch_script and not in_shell
 
 
-def gives_gpus_by_task() -> bool:
-    """Whether the GPUs that this task sees may be its own, as under `--gpus-per-task`, and not its whole node's."""
-    by_node = "SLURM_GPUS_PER_NODE" in os.environ and not {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND"} & os.environ.keys()
-    return is_task() and "RANK" not in os.environ and not by_node  # torchrun's ranks share their task's
+def gives_gpus_by_task(tasks: int) -> bool:
+    """Whether each of this node's `tasks` can have a GPU to itself, as under `--gpus-per-task`, where it sees one."""
+    has_enough = "SLURM_GPUS_PER_TASK" in os.environ or int(os.environ.get("SLURM_GPUS_ON_NODE", tasks)) >= tasks
+    return is_task() and has_enough and "RANK" not in os.environ  # torchrun's ranks share their task's
 
 
 def meeting_point() -> dict[str, str]:

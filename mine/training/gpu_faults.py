@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 _OLDEST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
-_INSTALL = "`pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{}`"
+_WHERE = "(pytorch.org/get-started has the command)"
 _DEVICE_FILES = Path("/dev")
 
 
@@ -46,8 +46,8 @@ def install_fault() -> str | None:
         return f"{cause}. {_driver_advice()}"
     if not torch.backends.cuda.is_built() and _has_visible_gpu():
         return (
-            f"torch {torch.__version__} is built without CUDA. Install a build that has it: {_INSTALL.format('cu130')} "
-            f"for an NVIDIA driver of {_OLDEST_DRIVERS['13']} or later, and the same with cu126 for an older one."
+            f"torch {torch.__version__} is built without CUDA. Install its cu130 build for an NVIDIA driver of "
+            f"{_OLDEST_DRIVERS['13']} or later, or else its cu126 build {_WHERE}."
         )
     return None
 
@@ -73,7 +73,7 @@ def _age_fault() -> str | None:
         return None
     return (
         f"the {torch.cuda.get_device_name()} has compute capability {major}.{minor}, and torch {torch.__version__} "
-        f"needs {min(built_for) / 10} or more. Install a build for older GPUs: {_INSTALL.format('cu126')}."
+        f"needs {min(built_for) / 10} or more. Install its cu126 build, which has older GPUs {_WHERE}."
     )
 
 
@@ -81,8 +81,8 @@ def _driver_advice() -> str:
     oldest = _OLDEST_DRIVERS.get(str(torch.version.cuda).split(".")[0])
     need = f"an NVIDIA driver of {oldest} or later" if oldest else "a driver for its version of CUDA"
     return (
-        f"torch {torch.__version__} needs {need}, and `nvidia-smi` shows yours. Update the driver, or install a build "
-        f"that suits it, such as {_INSTALL.format('cu126')} for {_OLDEST_DRIVERS['12']} or later."
+        f"torch {torch.__version__} needs {need}, and `nvidia-smi` shows yours. Update the driver, or install torch's "
+        f"cu126 build, which needs {_OLDEST_DRIVERS['12']} or later {_WHERE}."
     )
 
 

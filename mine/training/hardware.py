@@ -48,7 +48,7 @@ def gpu_index(settings: "Settings", rank: int) -> int:
     """One process keeps its current GPU. Many take their node's in order, unless SLURM gave each its own."""
     if world_size(settings) == 1:
         return torch.cuda.current_device()
-    return 0 if _has_own_gpu() else rank % settings.devices
+    return 0 if _has_own_gpu(settings) else rank % settings.devices
 
 
 def describe_device(device: torch.device) -> str:
@@ -73,7 +73,7 @@ def device_type(settings: "Settings") -> str:
         return "cpu"
     if fault:
         raise InputError(f"accelerator=gpu, but the GPU cannot be used: {fault} Or set accelerator=cpu.")
-    if gpus < settings.devices and not _has_own_gpu():
+    if gpus < settings.devices and not _has_own_gpu(settings):
         fix = f"Set devices={gpus} or accelerator=cpu." if gpus else "Set accelerator=cpu, or run where there is a GPU."
         raise InputError(
             f"accelerator={settings.accelerator} with devices={settings.devices} needs {settings.devices} CUDA "
@@ -90,8 +90,8 @@ def _gpu_fault(settings: "Settings") -> str | None:
     return fault
 
 
-def _has_own_gpu() -> bool:
-    return slurm.gives_gpus_by_task() and torch.cuda.device_count() == 1
+def _has_own_gpu(settings: "Settings") -> bool:
+    return slurm.gives_gpus_by_task(settings.devices) and torch.cuda.device_count() == 1
 
 
 def trainer_arguments(settings: "Settings") -> dict[str, Any]:

@@ -125,9 +125,9 @@ SRUN = {"SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_STEP_ID": "0"}
 @pytest.mark.parametrize(
     ("variables", "visible", "index"),
     [
-        (SRUN | {"SLURM_GPUS_PER_TASK": "1"}, 1, 0),
-        (SRUN | {"SLURM_GPUS_PER_NODE": "2"}, 2, 1),
-        (SRUN | {"SLURM_GPUS_PER_NODE": "1"}, 1, None),
+        (SRUN | {"SLURM_GPUS_ON_NODE": "2"}, 1, 0),
+        (SRUN | {"SLURM_GPUS_ON_NODE": "2"}, 2, 1),
+        (SRUN | {"SLURM_GPUS_ON_NODE": "1"}, 1, None),
         (SRUN | {"SLURM_GPUS_PER_TASK": "1", "RANK": "3"}, 1, None),
         ({}, 1, None),
     ],
