@@ -3,6 +3,7 @@ defaults:
   - _self_
   - hydra: mine
   - data: task
+  - estimator: critic
   - encoder: auto
   - bound: mine
   - preset: default
@@ -18,13 +19,18 @@ precision: fp32  # fp32, or bf16 or fp16 for automatic mixed precision
 accelerator: auto
 devices: 1
 num_nodes: 1
+parallel: auto  # what many devices share: the folds, or each step's batches
 tf32: false
 compile: false
 checkpoint_seconds: 30
 
 preprocessing:
   enabled: true  # false: the critic gets the columns as they are
+  screen: true  # scales down the columns that seem not to matter
+  start: true  # begins with a Gaussian critic, fitted in closed form to the ranked columns or to these:
+  standardise: true
   unmix: true
+  harmonics: true
 
 training:
   folds: 5
@@ -38,10 +44,12 @@ training:
   patience: 160
   validate_every: 40
   average_weights: true
+  input_noise: true  # against a label
 
 evaluation:
   negatives: 2048  # for each held-out row, at most
   block_size: 256  # rows scored at once. It bounds memory, and does not change the answer
+  calibrate: true  # false: the scores are only cut to their range
   pointwise: false
 
 health:  # raise, warn or "off"

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from mine.api import estimate as estimate
     from mine.errors import GradientHealthError as GradientHealthError
     from mine.errors import InputError as InputError
-    from mine.fitted import load_critic as load_critic
+    from mine.estimators.critic.fitted import load_critic as load_critic
     from mine.health.callback import GradientHealth as GradientHealth
     from mine.health.function_check import check_function as check_function
     from mine.nn.ema import EMALogMeanExp as EMALogMeanExp
@@ -19,13 +19,15 @@ if TYPE_CHECKING:
     from mine.questions.api import scan_lags as scan_lags
     from mine.questions.api import screen as screen
     from mine.result import Result as Result
+    from mine.training.module import MINE as MINE
 
 _HOMES = {
     "estimate": "mine.api",
     "screen": "mine.questions.api",
     "scan_lags": "mine.questions.api",
     "Result": "mine.result",
-    "load_critic": "mine.fitted",
+    "load_critic": "mine.estimators.critic.fitted",
+    "MINE": "mine.training.module",
     "MILoss": "mine.nn.loss",
     "EMALogMeanExp": "mine.nn.ema",
     "GeM": "mine.nn.pooling",

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mine import pipeline
-from mine.config import compose
-from mine.data.load import make_pairs
+from mine.config.compose import compose
 from mine.errors import InputError
+from mine.io.load import make_pairs
 from mine.result import Result
 from mine.training.isolation import callers_device
 
@@ -40,7 +40,7 @@ def estimate(
         if settings.output_dir is None:
             result = pipeline.run(pairs, settings)
         else:
-            from mine.job import run_job  # only a run that writes needs the tracking
+            from mine.jobs.run import run_job  # only a run that writes needs the tracking
 
             result = run_job(pairs, settings)
     assert result is not None  # a call from Python is rank 0

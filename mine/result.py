@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from mine.diagnostics import Curves, ScoreHistogram
 from mine.errors import InputError, Notice
+from mine.estimators.critic.fitted import load_critic
 from mine.files import write_atomically
-from mine.fitted import FILE_NAME, FittedCritic, load_critic
+from mine.formats.critic import FILE_NAME
+from mine.formats.versions import Format
 from mine.reporting.summary import summarise
+from mine.statistics.diagnostics import Curves, ScoreHistogram
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
+    from mine.estimators.base import SavedCritic
+
+FORMAT = Format()  # a field that is added has the default None, and needs no new version
 _OWN_FILES = {"pointwise": "pointwise.csv", "critic": FILE_NAME}  # fields that are not in result.json
 
 
@@ -44,8 +48,9 @@ class Result:
     curves: Curves = field(repr=False)
     scores: ScoreHistogram = field(repr=False)
     pointwise: "pd.Series[float] | None" = field(repr=False)
-    critic: FittedCritic | None = field(repr=False)
-    device: str | None = field(default=None, repr=False)  # None in a result that was stored without it
+    critic: "SavedCritic | None" = field(repr=False)
+    device: str | None = field(default=None, repr=False)
+    estimator: str | None = field(default=None, repr=False)
 
     @property
     def bits(self) -> float:
@@ -69,7 +74,7 @@ class Result:
             "curves": asdict(self.curves),
             "scores": asdict(self.scores),
         }
-        return {"format_version": FORMAT_VERSION, "units": "nats", "mi": self.mi, "bits": self.bits} | plain | nested
+        return {"format_version": FORMAT.version, "units": "nats", "mi": self.mi, "bits": self.bits} | plain | nested
 
     def metrics(self) -> dict[str, float]:
         """The final values, under their names in MLflow."""
@@ -116,12 +121,10 @@ def _read_record(path: Path) -> dict[str, Any]:
         version = record["format_version"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a readable result ({error}). Pass the folder of a finished run.") from None
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} is in format {version}, from a later release. Upgrade mine-mi.")
-    return record
+    return FORMAT.migrate(record, version, path)
 
 
-def _read_critic(folder: Path) -> FittedCritic | None:
+def _read_critic(folder: Path) -> "SavedCritic | None":
     try:
         return load_critic(folder)
     except InputError:  # absent or untrusted. The number does not depend on it, and `load_critic` says which

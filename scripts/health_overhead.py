@@ -19,7 +19,7 @@ import numpy as np
 from scipy import stats
 
 import mine
-from mine.config import compose
+from mine.config.compose import compose
 from mine.health.codes import CODES
 
 BUDGET = 0.05

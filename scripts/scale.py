@@ -3,6 +3,7 @@
 python scripts/scale.py large     # a memory-mapped 2,000,000 × 512 float32 array against labels; 4 GB of disk
 python scripts/scale.py growth    # the same at 100,000 and 1,000,000 rows
 python scripts/scale.py screen    # 30 columns of 10,000 rows, against single estimates
+python scripts/scale.py devices   # two CPU devices of one thread each, beside one: a screen, and an image estimate
 
 Further arguments are overrides. The data goes to a temporary folder (see TMPDIR), and is deleted afterwards.
 """
@@ -101,13 +102,46 @@ def screen(overrides: list[str]) -> None:
     print(f"Command line: {many}, or {many.cpu / one.cpu:.1f} estimates of one column at {one.cpu:.0f} CPU s each")
 
 
+def devices(overrides: list[str]) -> None:
+    """On the clock, from the line that says what was read to the one that says where the results are."""
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(10_000, 25))).add_prefix("c")
+    y = x["c0"] + x["c1"] ** 2 + 1.5 * np.sin(3 * x["c2"]) + 0.5 * rng.normal(size=len(x))
+    jobs = {
+        "A screen of 25 columns": ["question=screen", "data=file", "data.path=table.csv", "data.y=y"],
+        "Images against labels": ["data=file", "data.path=images.npz", "data.x=x", "data.y=y"],
+    }
+    images, labels = mine.tasks.get("image-strokes").sample(10_000, 0)
+    with tempfile.TemporaryDirectory() as name:
+        x.assign(y=y).to_csv(Path(name, "table.csv"), index=False)
+        np.savez(Path(name, "images.npz"), x=images.repeat(2, -1).repeat(2, -2), y=labels)
+        for title, job in jobs.items():
+            (one, first), (two, second) = (_timed(name, [*job, f"devices={count}", *overrides]) for count in (1, 2))
+            print(f"{title}: {one:.1f} s on one device and {two:.1f} s on two, {one / two:.2f}×\n{first}{second}")
+
+
+def _timed(folder: str, overrides: list[str]) -> tuple[float, str]:
+    """The seconds, and the answer's first line of numbers."""
+    command = [sys.executable, str(TRAIN), "accelerator=cpu", "progress=false", *overrides]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "MINE_OFFLINE": "1"}
+    with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        lines = [(time.perf_counter(), line) for line in process.stdout or ()]
+    if process.returncode:
+        sys.exit(process.returncode)
+    patterns = (r"Read \d", "^Results:", r"^(Mutual information|c\d+ )")
+    start, end, answer = (next(item for item in lines if re.search(pattern, item[1])) for pattern in patterns)
+    return end[0] - start[0], answer[1]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=["large", "growth", "screen"])
+    parser.add_argument("case", choices=["large", "growth", "screen", "devices"])
     parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()
     if arguments.case == "screen":
         screen(arguments.overrides)
+    elif arguments.case == "devices":
+        devices(arguments.overrides)
     else:
         for rows in [2_000_000] if arguments.case == "large" else [100_000, 1_000_000]:
             embeddings(rows, arguments.overrides)

@@ -1,7 +1,7 @@
 import pytest
 
 from mine import InputError
-from mine.config import CONFIG_DIR, compose, validate
+from mine.config.compose import CONFIG_DIR, compose, validate
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONFIG_DIR.glob("*/[!_]*.yaml"))
 

@@ -3,7 +3,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mine.overrides import quote
+from mine.config.overrides import quote
 
 
 def parse(override):

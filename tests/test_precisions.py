@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mine import pipeline
-from mine.config import compose
-from mine.data.load import load_pairs
+from mine.config.compose import compose
+from mine.io.load import load_pairs
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
 

@@ -54,7 +54,7 @@ def test_a_saved_critic_scores_new_pairs_as_before(tmp_path, draw, overrides):
     scores = mine.load_critic(tmp_path).score(x, y)
     assert torch.equal(torch.get_rng_state(), random_state)
     assert scores == pytest.approx(result.critic.score(x, y), abs=1e-5)  # rounding can follow the memory's layout
-    assert result.critic.blueprint.is_corrected or draw is not skewed
+    assert result.critic.parts[0].architecture.is_corrected or draw is not skewed
     assert scores.mean() == pytest.approx(result.mi, abs=0.15)
     assert result.mi > 0.03
     assert result.critic.score(x[:1], y[:1]) == pytest.approx(scores[:1], abs=1e-4)

@@ -24,9 +24,9 @@ from mine.cli.invocation import Invocation
 from mine.cli.sweep import run_sweep
 from mine.cli.task import run_task
 from mine.cluster.signals import stop
-from mine.config import CONFIG_DIR
+from mine.config.compose import CONFIG_DIR
+from mine.config.overrides import quote
 from mine.errors import InputError, Interrupted
-from mine.overrides import quote
 
 
 def run_command() -> int:

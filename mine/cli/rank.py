@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from mine.cli import prepare_process
 from mine.cli.exits import EXIT_UNEXPECTED, complain, explain
-from mine.cluster.supervisor import take_orders
-from mine.errors import GradientHealthError, InputError
+from mine.cluster.supervisor import read_job
+from mine.errors import Interrupted
 
 if TYPE_CHECKING:
     from mine.cluster.heartbeat import Heartbeat
@@ -17,22 +17,23 @@ _PATIENCE_SECONDS = 60.0
 
 def main() -> None:
     prepare_process()
-    given = take_orders()  # before the imports, which take a while: the job may end meanwhile
+    given = read_job()  # before the imports, which take a while: the job may end meanwhile
 
-    from mine.cli.work import Orders, answer, work
+    from mine.cli.work import JobOptions, answer, work
+    from mine.cluster.devices import device_type, gpu_index, world_size
     from mine.cluster.heartbeat import Heartbeat
-    from mine.config import validate
-    from mine.training.hardware import device_type, gpu_index, world_size
+    from mine.cluster.ranks import FORESEEN
+    from mine.config.compose import validate
 
-    settings, orders, rank = validate(given["config"]), Orders(**given["orders"]), given["rank"]
+    settings, options, rank = validate(given["config"]), JobOptions(**given["options"]), given["rank"]
     gpu = gpu_index(settings, rank) if device_type(settings) == "cuda" else None
     heartbeat = Heartbeat(given["meeting"], given["attempt"], rank, world_size(settings), gpu)
     if rank == 0:
-        heartbeat.end_all(work(settings, orders, partial(_explain_on_rank_0, heartbeat, orders.resume_advice)))
+        heartbeat.end_all(work(settings, options, partial(_explain_on_rank_0, heartbeat, options.resume_advice)))
     try:
-        answer(settings, orders, aloud=False)
-    except Exception as error:
-        if isinstance(error, InputError | GradientHealthError):
+        answer(settings, options, aloud=False)
+    except (Exception, Interrupted) as error:
+        if isinstance(error, FORESEEN):
             heartbeat.await_end(_PATIENCE_SECONDS)  # rank 0 has most likely met it too, and will say it once
         if not heartbeat.lost_a_rank():
             complain(f"On rank {rank}:")

@@ -14,12 +14,12 @@ from omegaconf import DictConfig
 from mine.cli import prepare_process
 from mine.cli.exits import exit_now, explain
 from mine.cli.invocation import Invocation
-from mine.cli.work import Orders, work
+from mine.cli.work import JobOptions, work
 from mine.cluster.signals import EXIT_INTERRUPTED, stop
 from mine.cluster.supervisor import supervise
 from mine.cluster.world import own_ranks
-from mine.config import validate
-from mine.settings import Settings
+from mine.config.compose import validate
+from mine.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ def run_task(invocation: Invocation, config: DictConfig) -> Outcome:
         folder = sweep = None
         try:
             folder, sweep = _folder_and_sweep(invocation, config)
-            orders = Orders(invocation.resume_advice(config.output_dir), sweep)
+            options = JobOptions(invocation.resume_advice(config.output_dir), sweep)
             config.output_dir = folder
-            code = _start(validate(config), orders)
+            code = _start(validate(config), options)
         except Exception as error:
             code = explain(error)
         if code and folder and sweep:
@@ -64,15 +64,15 @@ def _folder_and_sweep(invocation: Invocation, config: DictConfig) -> tuple[str, 
     return str(Path(hydra.sweep.dir, str(hydra.sweep.subdir))), str(Path(hydra.sweep.dir).resolve())
 
 
-def _start(settings: Settings, orders: Orders) -> int:
+def _start(settings: Settings, options: JobOptions) -> int:
     ranks = own_ranks(settings.devices, settings.num_nodes)
     if settings.accelerator != "cpu":
-        from mine.training.hardware import check_device
+        from mine.cluster.devices import check_device
 
         check_device(settings)  # before any data is read or any rank starts
     if settings.devices * settings.num_nodes == 1:
-        return work(settings, orders)
-    job = HydraConfig.get().job.num if orders.sweep else 0
+        return work(settings, options)
+    job = HydraConfig.get().job.num if options.sweep else 0
     attempt = f"{job}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
     config = settings.model_dump(mode="json")
-    return supervise("mine.cli.rank", ranks, {"config": config, "orders": asdict(orders), "attempt": attempt})
+    return supervise("mine.cli.rank", ranks, {"config": config, "options": asdict(options), "attempt": attempt})

@@ -15,6 +15,7 @@ from typing import NoReturn
 import torch
 import torch.distributed as dist
 
+from mine.cluster.ranks import Ranks
 from mine.cluster.signals import stop
 
 _BEAT_SECONDS = 0.1
@@ -30,9 +31,10 @@ class Heartbeat:
         store, _, _ = next(dist.rendezvous(meeting, rank, size, timeout=_SILENCE))
         if device_index is not None:
             torch.cuda.set_device(device_index)
+        Ranks.store = dist.PrefixStore(job, store)  # torchrun's store outlives a sweep's jobs and its own restarts
         dist.init_process_group(
             "gloo" if device_index is None else "nccl",
-            store=dist.PrefixStore(job, store),  # torchrun's store outlives a sweep's jobs and its own restarts
+            store=Ranks.store,
             rank=rank,
             world_size=size,
             timeout=_LONGEST_WAIT,

@@ -44,6 +44,8 @@ class StopFlag:
             yield
         finally:
             self._at_once = before
+        if before and not enabled:
+            self.raise_if_set()  # one that came after the block's last look
 
     def _handle(self, number: int, _: FrameType | None) -> None:
         if self.signal is None:

@@ -1,6 +1,6 @@
 """Runs each rank of a many-device job as a child process, so that every job starts clean and none can outlive it.
 
-A child's standard input carries one line of JSON, its orders; then a signal's number, should the supervisor get one.
+A child's standard input carries one line of JSON, its job; then a signal's number, should the supervisor get one.
 It closes when the supervisor dies, even by `kill -9`, and the child ends with it.
 """
 
@@ -23,8 +23,8 @@ from mine.cluster.world import detect_launch
 _GRACE_SECONDS = 30.0  # ranks that have met end one another; this is for those that never met the one that died
 
 
-def supervise(module: str, ranks: list[int], orders: dict[str, Any]) -> int:
-    """Run `python -m module` for each rank, which reads its part with `take_orders`. Returns the job's exit code."""
+def supervise(module: str, ranks: list[int], job: dict[str, Any]) -> int:
+    """Run `python -m module` for each rank, which reads its part with `read_job`. Returns the job's exit code."""
     with tempfile.TemporaryDirectory(prefix="mine-") as scratch:
         meeting, environment = _meeting_point(Path(scratch))
         environment["PYTHONPATH"] = os.pathsep.join(sys.path)  # so that a user's `_target_` is found there too
@@ -33,7 +33,7 @@ def supervise(module: str, ranks: list[int], orders: dict[str, Any]) -> int:
             for rank in ranks:
                 command = [sys.executable, "-P", "-m", module]
                 children[rank] = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment)
-                _send(children[rank], json.dumps(orders | {"rank": rank, "meeting": meeting}))
+                _send(children[rank], json.dumps(job | {"rank": rank, "meeting": meeting}))
             return _wait(children)
         finally:
             for child in children.values():
@@ -41,18 +41,18 @@ def supervise(module: str, ranks: list[int], orders: dict[str, Any]) -> int:
                 child.communicate()
 
 
-def take_orders() -> dict[str, Any]:
-    """The child's side: its orders, with `rank` and `meeting`, the URL at which the ranks find each other."""
+def read_job() -> dict[str, Any]:
+    """The child's side: its job, with `rank` and `meeting`, the URL at which the ranks find each other."""
     pipe = os.fdopen(os.dup(0), "rb")  # not sys.stdin, whose lock a waiting thread would hold at shutdown
-    orders = json.loads(pipe.readline())
+    job = json.loads(pipe.readline())
 
-    def obey() -> None:
+    def pass_on_signals() -> None:
         for line in pipe:
             stop.deliver(int(line))
         os._exit(1)
 
-    threading.Thread(target=obey, daemon=True, name="supervisor").start()
-    return orders
+    threading.Thread(target=pass_on_signals, daemon=True, name="supervisor").start()
+    return job
 
 
 def _meeting_point(scratch: Path) -> tuple[str, dict[str, str]]:

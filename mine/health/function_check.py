@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torch.autograd.function import FunctionCtx
 
 from mine.errors import InputError
 from mine.health import graph
@@ -95,8 +96,10 @@ def _check_one_pass(report: FunctionReport, probe: Probe) -> dict[int, Tensor]:
         return {}
     finally:
         graph.unlisten(listener)
+    if graph.blind_spot():  # the graph still shows the Functions that joined it
+        nodes += [node for node in graph.walk(y.grad_fn for y in outputs) if isinstance(node, FunctionCtx)]
     if nodes and OLD_STYLE not in report.problems:
-        old = any(_is_old_style(node._forward_cls) for node in nodes)
+        old = any(_is_old_style(getattr(node, "_forward_cls", None)) for node in nodes)
         _record(report, [OLD_STYLE] if old else [], "Its forward and backward are static methods.")
     _record(report, _in_place_faults(arguments, before, outputs), "It changes and marks no input in place wrongly.")
 

@@ -1,7 +1,7 @@
 """Layers that hold several independent copies of their weights, so that all folds train as one model."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -55,3 +55,14 @@ class PerCopy(nn.Module):
     def forward(self, *inputs: Tensor | None) -> Tensor:
         slices = [[None] * len(self.members) if tensor is None else tensor.unbind() for tensor in inputs]
         return torch.stack([member(*own) for member, *own in zip(self.members, *slices, strict=True)])
+
+
+def tensors_of_copy(module: nn.Module, copy: int) -> Iterator[Tensor]:
+    """Views of the weights and buffers that belong to one fold."""
+    if isinstance(module, PerCopy):
+        yield from (*module.members[copy].parameters(), *module.members[copy].buffers())
+        return
+    for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+        yield tensor[copy]
+    for child in module.children():
+        yield from tensors_of_copy(child, copy)

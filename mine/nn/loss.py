@@ -11,11 +11,10 @@ from mine.errors import InputError
 from mine.nn.bounds import Objective, make_bound
 from mine.nn.buffers import update_buffers
 from mine.nn.clipping import AdaptiveClipFunction
-from mine.nn.critics import Critic, JointCritic, PairCritic, SeparableCritic
 from mine.nn.extra_steps import step_only
+from mine.nn.inputs import CriticInput, Kind, Values, make_critic
 from mine.nn.reversal import reverse_gradient
 from mine.nn.row_mask import checked_mask, only_rows, reordered
-from mine.nn.sides import Kind, Side, Values
 
 
 class MILoss(nn.Module):
@@ -64,11 +63,9 @@ class MILoss(nn.Module):
             raise InputError(f"goal must be 'maximize' or 'minimize', not {goal!r}.")
         if not (0 <= weight < math.inf and 0 <= ramp < math.inf):
             raise InputError(f"weight and ramp must be 0 or more, not {weight} and {ramp}. The goal sets the sign.")
-        if negatives is not None and not (isinstance(negatives, int) and negatives > 0):
-            raise InputError(f"negatives must be a whole number above 0, or None for all pairs, not {negatives!r}.")
         self.goal, self.weight, self.ramp, self.negatives = goal, weight, ramp, negatives
-        self._x, self._y = Side("x", x_dim, x_kind), Side("y", y_dim, y_kind)
-        self.critic = _make_critic(critic, self._x, self._y, hidden)
+        self._x, self._y = CriticInput("x", x_dim, x_kind), CriticInput("y", y_dim, y_kind)
+        self.critic = make_critic(critic, self._x, self._y, hidden, negatives)
         self.bound = make_bound(bound, None, **bound_options)
         self.mi = torch.zeros(())
         self.register_buffer("calls", torch.zeros((), dtype=torch.long))
@@ -132,19 +129,6 @@ class MILoss(nn.Module):
 
     def extra_repr(self) -> str:
         return f"goal={self.goal}, weight={self.weight}, ramp={self.ramp}, negatives={self.negatives}"
-
-
-def _make_critic(critic: str | nn.Module, x: Side, y: Side, hidden: Sequence[int]) -> nn.Module:
-    if isinstance(critic, nn.Module):
-        return critic if isinstance(critic, Critic) else PairCritic(critic)
-    if critic not in ("separable", "joint"):
-        raise InputError(f"critic must be 'separable', 'joint' or a torch.nn.Module, not {critic!r}.")
-    if not (isinstance(hidden, Sequence) and hidden and min(hidden) > 0):
-        raise InputError(f"hidden must list one or more widths above 0, such as (64, 32), not {hidden!r}.")
-    if critic == "separable":
-        return SeparableCritic(x.tower(hidden), y.tower(hidden))
-    (x_encoder, x_features), (y_encoder, y_features) = x.vectors(hidden[0]), y.vectors(hidden[0])
-    return JointCritic(x_encoder, y_encoder, x_features, y_features, hidden)
 
 
 def _for_critic(parts: tuple[Tensor, ...], reversal: float | Tensor | None) -> Values:

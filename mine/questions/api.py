@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mine.config import compose, validate
-from mine.data.load import make_inputs
+from mine.config.compose import compose, validate
+from mine.config.questions import Single
+from mine.config.settings import Settings
 from mine.errors import InputError
+from mine.io.load import make_inputs
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.plans import plan
-from mine.questions.settings import Single
-from mine.settings import Settings
 from mine.training.isolation import callers_device
 
 

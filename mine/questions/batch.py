@@ -1,78 +1,122 @@
-"""Asks a batch's questions one after another. Each is a job in a subfolder, so the batch resumes as they do."""
+"""Asks a batch's questions. Each is a job in a subfolder, so the batch resumes as they do."""
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mine import pipeline
-from mine.cluster.folder import claim
+from mine.cluster.devices import describe_device, job_ranks, local_device
+from mine.cluster.ranks import ALONE, Ranks
+from mine.cluster.signals import stop
+from mine.config.questions import Single
+from mine.config.settings import Settings
 from mine.data.describe import describe, describe_variable
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError, InputError
-from mine.job import FREE_KEYS, run_job
+from mine.jobs.run import claim_together, run_job
 from mine.questions.answers import Answers, collect
 from mine.questions.plans import Question
-from mine.questions.settings import Single
 from mine.result import Result
-from mine.settings import Settings
-from mine.training.hardware import global_rank, world_size
-
-if TYPE_CHECKING:
-    from mine.reporting.tracking import Tracker
+from mine.tracking.tracker import Tracker
 
 
 def ask(questions: list[Question], settings: Settings, sweep: str | None = None, aloud: bool = False) -> Answers | None:
-    """None on ranks above 0. If no question can be answered, the first one's error is raised."""
-    leads = global_rank(settings) == 0
-    folder = Path(settings.output_dir).expanduser() if settings.output_dir and leads else None
-    parent = _Parent(folder, settings, sweep)
+    """None on all ranks but the first. If no question can be answered, the first one's error is raised."""
+    ranks, folder, parent = job_ranks(settings), None, None
     with ExitStack() as stack:
-        if folder:
+        if settings.output_dir:  # each question checks its own values
             names = hashlib.sha256(ascii([question.name for question in questions]).encode()).hexdigest()[:16]
-            config = settings.model_dump(mode="json", exclude=FREE_KEYS)
-            stack.enter_context(claim(folder, config, names))  # each question checks its own values
+            claimed = claim_together(settings, names, ranks, stack)
+            folder, settings = claimed.folder.path, claimed.settings
+        if ranks.is_first:
+            _speaker(aloud)(_describe_first_usable(questions, settings))
+        if ranks.is_first and folder and settings.tracking.enabled:
+            tracking, params = settings.tracking, settings.model_dump(mode="json")
+            tags = {"device": describe_device(local_device(settings))}
+            parent = Tracker(folder, tracking.experiment, tracking.run_name, params, tags, sweep=sweep)
         try:
-            results, errors = _ask_each(questions, settings, parent, _say if aloud and leads else lambda _: None)
-            answers = collect(questions, results, errors) if leads else None
-            parent.finish(answers.write(folder) if answers and folder else [], len(results), len(errors))
+            ranks.gather(lambda: None)  # the parent run must be on record before another rank's run names it
+            results, errors = _ask_all(questions, settings, ranks, folder, aloud)
+            if not ranks.is_first:
+                return None
+            answers = collect(questions, results, errors)
+            files = answers.write(folder) if folder else []
         except BaseException as error:
-            parent.abandon(error)
+            if parent:
+                parent.close("FAILED" if isinstance(error, Exception) else "KILLED", f"{type(error).__name__}: {error}")
             raise
+        if parent:
+            parent.log_metrics({"questions_answered": len(results), "questions_failed": len(errors)})
+            parent.log_artifacts(files)
+            parent.close("FINISHED")
     return answers
 
 
-def _say(text: str) -> None:
-    print(text, flush=True)
+def _speaker(aloud: bool) -> Callable[[str], None]:
+    """A line is one write, so that the lines of several ranks do not mix."""
+    return lambda text: print(text + "\n", end="", flush=True) if aloud else None
 
 
-def _ask_each(
-    questions: list[Question], settings: Settings, parent: "_Parent", say: Callable[[str], None]
+def _describe_first_usable(questions: Sequence[Question], settings: Settings) -> str:
+    """Data that no question can use is refused here, before a run is opened."""
+    errors = []
+    with stop.at_once():
+        for question in questions:
+            try:
+                pairs = question.pairs()
+                return f"For {question.name!r}: {describe(pairs)}\n{pipeline.describe_estimator(pairs, settings)}\n"
+            except InputError as error:
+                errors.append(error.with_traceback(None))  # a traceback holds the data
+    raise errors[0]
+
+
+def _ask_all(
+    questions: list[Question], settings: Settings, ranks: Ranks, folder: Path | None, aloud: bool
 ) -> tuple[dict[str, Result], dict[str, str]]:
+    """With enough questions, each rank answers its own, alone. Otherwise all ranks work on each."""
+    is_spread = settings.parallel == "auto" and len(questions) >= ranks.size
+    askers, together = (ranks, ALONE) if is_spread else (ALONE, ranks)
+    settings = settings.model_copy(update={"progress": settings.progress and askers.size == 1})
+    say = _speaker(aloud and together.is_first)
     # Ranks stay in step only through errors that all of them meet.
-    survivable = (Exception,) if world_size(settings) == 1 else (InputError, GradientHealthError)
-    results: dict[str, Result] = {}
-    errors: dict[str, Exception] = {}
-    for index, question in enumerate(questions):
-        heading = f"[{index + 1}/{len(questions)}] {question.name}"
-        own = _settings_for(question, index, settings)
-        try:
-            pairs = question.pairs()
-            if len(errors) == index:
-                say(f"For {question.name!r}: {describe(pairs)}\n{pipeline.describe_encoders(pairs, own)}\n")
-            say(f"{heading}: {_brief(pairs, question)}")
-            if result := run_job(pairs, own, parent=parent.open()):
-                results[question.name] = result
-        except OSError:
-            raise  # a full disk is no fault of the question
-        except survivable as error:
-            errors[question.name] = error.with_traceback(None) if errors else error  # a traceback holds the data
-            say(f"{heading}: failed")
+    survivable = (Exception,) if together.size == 1 else (InputError, GradientHealthError)
+
+    def ask_own() -> dict[int, Result | Exception | None]:
+        outcomes: dict[int, Result | Exception | None] = {}
+        for index in askers.first_come("questions", len(questions)):
+            question = questions[index]
+            heading = f"[{index + 1}/{len(questions)}] {question.name}"
+            try:
+                with stop.at_once(together.is_first):
+                    pairs = question.pairs()
+                say(f"{heading}: {_brief(pairs, question)}")
+                own = _settings_for(question, index, settings)
+                outcomes[index] = run_job(pairs, own, ranks=together, parent=folder)
+            except OSError:
+                raise  # a full disk is no fault of the question
+            except survivable as error:
+                outcomes[index] = _portable(error) if outcomes or askers.size > 1 else error
+                say(f"{heading}: failed")
+        return outcomes
+
+    outcomes = sorted(item for own in askers.gather(ask_own) for item in own.items())
+    errors = {questions[index].name: own for index, own in outcomes if isinstance(own, Exception)}
     if len(errors) == len(questions):
         raise next(iter(errors.values()))
+    results = {questions[index].name: own for index, own in outcomes if isinstance(own, Result)}
     return results, {name: _cause(error) for name, error in errors.items()}
+
+
+class _QuestionError(RuntimeError):
+    """Stands for an unforeseen error, in words."""
+
+
+def _portable(error: Exception) -> Exception:
+    """Without the traceback, which holds the data, and fit to send to another rank."""
+    is_ours = isinstance(error, InputError | GradientHealthError)
+    return error.with_traceback(None) if is_ours else _QuestionError(_cause(error))
 
 
 def _brief(pairs: Pairs, question: Question) -> str:
@@ -80,7 +124,8 @@ def _brief(pairs: Pairs, question: Question) -> str:
 
 
 def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, InputError | GradientHealthError) else f"{type(error).__name__}: {error}"
+    is_told = isinstance(error, InputError | GradientHealthError | _QuestionError)
+    return str(error) if is_told else f"{type(error).__name__}: {error}"
 
 
 def _settings_for(question: Question, index: int, settings: Settings) -> Settings:
@@ -92,32 +137,3 @@ def _settings_for(question: Question, index: int, settings: Settings) -> Setting
             "tracking": settings.tracking.model_copy(update={"run_name": question.name[:200]}),
         }
     )
-
-
-class _Parent:
-    """The batch's own MLflow run. It opens with the first question that has usable data."""
-
-    def __init__(self, folder: Path | None, settings: Settings, sweep: str | None) -> None:
-        self._folder, self._settings, self._sweep = folder, settings, sweep
-        self._tracker: Tracker | None = None
-
-    def open(self) -> "Tracker | None":
-        tracking = self._settings.tracking
-        if self._tracker is None and self._folder and tracking.enabled:
-            from mine.reporting.tracking import Tracker
-
-            params = self._settings.model_dump(mode="json")
-            self._tracker = Tracker(self._folder, tracking.experiment, tracking.run_name, params, sweep=self._sweep)
-        return self._tracker
-
-    def finish(self, files: list[Path], answered: int, failed: int) -> None:
-        if self._tracker:
-            self._tracker.log_metrics({"questions_answered": answered, "questions_failed": failed})
-            self._tracker.log_artifacts(files)
-            self._tracker.close("FINISHED")
-
-    def abandon(self, error: BaseException) -> None:
-        if self._tracker:
-            self._tracker.close(
-                "FAILED" if isinstance(error, Exception) else "KILLED", f"{type(error).__name__}: {error}"
-            )

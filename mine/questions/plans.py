@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from mine.config.questions import Lags, Screen
 from mine.data.build import build_pairs, check_lengths, group_codes, sorted_by_time
 from mine.data.objects import array_source
 from mine.data.settings import DataOptions
@@ -13,7 +14,6 @@ from mine.data.shapes import unpack
 from mine.data.sources import Inputs, Selection, find
 from mine.data.variables import Pairs
 from mine.errors import InputError
-from mine.questions.settings import Lags, Screen
 
 
 @dataclass(frozen=True)

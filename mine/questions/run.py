@@ -1,14 +1,14 @@
 """A batch from the config alone, as the command line asks for it."""
 
+from mine.cluster.devices import job_ranks
 from mine.cluster.signals import stop
-from mine.data.load import load_inputs
+from mine.config.questions import Screen, Single
+from mine.config.settings import Settings
 from mine.data.settings import FileData
+from mine.io.load import load_inputs
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.plans import plan
-from mine.questions.settings import Screen, Single
-from mine.settings import Settings
-from mine.training.hardware import global_rank
 
 
 def run_questions(settings: Settings, sweep: str | None = None) -> Answers | None:
@@ -17,6 +17,6 @@ def run_questions(settings: Settings, sweep: str | None = None) -> Answers | Non
     assert not isinstance(question, Single)
     if isinstance(question, Screen) and isinstance(data, FileData) and data.x is None and (data.y or data.y_path):
         data = data.model_copy(update={"x": ("*",)})  # every other array of a file, too
-    with stop.at_once(global_rank(settings) == 0):  # the other ranks leave stopping to rank 0
+    with stop.at_once(job_ranks(settings).is_first):  # the other ranks leave stopping to rank 0
         questions = plan(load_inputs(data, settings.seed), question, data)
     return ask(questions, settings, sweep, aloud=True)

@@ -1,1 +1,1 @@
-"""MLflow, the figure and the summary in words."""
+"""What a user reads: the summary, the figure, and the commands that bring runs to the dashboard."""

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
-from mine.reporting.store import MLFLOW_DEFAULTS, is_server, public_uri, sqlite_path, tracking_uri
+from mine.tracking.store import MLFLOW_DEFAULTS, is_server, public_uri, sqlite_path, tracking_uri
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(5000, 5020)

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mine.errors import InputError
-from mine.reporting.record import RECORD
-from mine.reporting.store import MLFLOW_DEFAULTS, describe_error, public_uri, tracking_uri
+from mine.tracking.record import RECORD
+from mine.tracking.store import MLFLOW_DEFAULTS, describe_error, public_uri, tracking_uri
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:
@@ -27,13 +27,13 @@ def find_runs(folders: Sequence[Path]) -> list[Path]:
 
 def send_all(runs: Sequence[Path], uri: str) -> int:
     """Send each run, whatever becomes of the others. Returns how many were sent."""
-    from mine.reporting.mirror import Mirror  # slow, so only once the arguments are known to be good
+    from mine.tracking.mlflow_writer import MlflowWriter  # slow, so only once the arguments are known to be good
 
-    mirror, sent = None, 0
+    writer, sent = None, 0
     for folder in runs:
         try:
-            mirror = mirror or Mirror(uri)
-            run_id, status = mirror.send(folder.resolve())
+            writer = writer or MlflowWriter(uri)
+            run_id, status = writer.send(folder.resolve())
         except Exception as error:
             print(f"{folder}: not sent: {describe_error(error, uri)}", file=sys.stderr)
         else:

@@ -5,17 +5,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
-
-from mine.model.features import Features
 
 MAX_BLOCK_STEPS = 40
 BLOCK_VALUES = {"cpu": 2**20, "cuda": 2**25}  # on a CPU, as many as stay in its cache
 PREFETCHED = 2  # blocks
 
 Batch = tuple[Tensor, Tensor]
+
+
+class Rows(Protocol):
+    """One side's inputs."""
+
+    device: torch.device
+    row_values: int  # that taking one row touches
+
+    @property
+    def is_resident(self) -> bool:
+        """Whether all rows wait on the device, so that taking some costs next to nothing."""
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """(folds, B) indices -> (folds, B, ...), on the device."""
 
 
 @dataclass
@@ -48,8 +62,8 @@ class RowOrder:
 class Batches:
     """Takes the rows of many steps at once, so that an ordinary step neither gathers nor uploads anything."""
 
-    x: Features
-    y: Features
+    x: Rows
+    y: Rows
     order: RowOrder
     steps: range
 

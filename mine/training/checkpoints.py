@@ -1,80 +1,69 @@
-"""A job's checkpoints: when they are taken, and a file format that a crash or a full disk cannot half-write.
+"""When a fit is saved, and where. A crash or a full disk cannot half-write a checkpoint."""
 
-A file is the line `mine-checkpoint <format version> <SHA-256 of the rest>`, then `torch.save` of tensors and plain
-values. Only rank 0 touches the folder, so the nodes need not agree on what is in it.
-"""
-
-import hashlib
-import io
 import logging
 import signal
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import torch
-import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from mine.cluster.ranks import ALONE, Ranks
 from mine.cluster.signals import stop
-from mine.errors import InputError
 from mine.files import write_atomically
+from mine.formats.checkpoint import Checkpoint, decode, encode
 
-FORMAT_VERSION = 1
-_MAGIC = b"mine-checkpoint"
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
 class Checkpoints:
-    """The checkpoints of the job whose output folder is `folder`, taken every `seconds` and on a stop signal.
+    """One fit's checkpoint in the output folder `folder`, taken every `seconds` and on a stop signal.
 
-    Rank 0 alone decides when to stop. The command line passes it the other ranks' signals, and ends them after it.
+    Of `ranks` that train together, the first alone touches the folder and decides when to stop. The command line
+    passes it the others' signals, and ends them after it.
     """
 
-    def __init__(self, folder: Path, seconds: float, rank: int = 0, world_size: int = 1) -> None:
-        self.folder = folder
-        self._seconds = seconds
-        self._rank = rank
-        self._world_size = world_size
-        self._warned = False
+    folder: Path
+    seconds: float
+    ranks: Ranks = ALONE
+    name: str = "fit"
+    _failures: list[OSError] = field(default_factory=list)  # shared by the job's fits, which warn once between them
 
-    def load(self, name: str) -> dict[str, Any] | None:
-        """The last state saved under this name, on the CPU. All ranks must call it together."""
-        payload = [_read(self._path(name)) if self._rank == 0 else None]
-        if self._world_size > 1:
-            dist.broadcast_object_list(payload)
-        if payload[0] is None:
-            return None
-        return torch.load(io.BytesIO(payload[0]), map_location="cpu", weights_only=True)
+    @property
+    def path(self) -> Path:
+        return self.folder / "checkpoints" / f"{self.name}.ckpt"
 
-    def save(self, name: str, state: dict[str, Any]) -> None:
-        """Replace the checkpoint. If the disk refuses, the last one stays whole and the job goes on."""
-        if self._rank != 0:
+    def named(self, name: str) -> Self:
+        """For another fit. `{}` stands for this one's name."""
+        return replace(self, name=name.format(self.name))
+
+    def load(self) -> Checkpoint | None:
+        """All ranks must call this together."""
+        path = self.path
+        content, *_ = self.ranks.gather(lambda: path.read_bytes() if self.ranks.is_first and path.exists() else None)
+        return None if content is None else decode(content, path)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """If the disk refuses, the last one stays whole and the job goes on."""
+        if not self.ranks.is_first:
             return
-        payload = io.BytesIO()
-        torch.save(state, payload)
         try:
-            self._path(name).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path(name), _header(payload.getvalue()) + b"\n" + payload.getvalue())
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(self.path, encode(checkpoint))
         except OSError as error:
-            if not self._warned:
+            if not self._failures:
+                self._failures.append(error.with_traceback(None))
                 _log.warning(
-                    f"Could not save {self._path(name)}: {error.strerror}. The run goes on, and an interruption "
+                    f"Could not save {self.path}: {error.strerror}. The run goes on, and an interruption "
                     "would resume from the last checkpoint that was saved. Free some space there."
                 )
-            self._warned = True
 
-    def callback(self, name: str, snapshot: Callable[[], dict[str, Any]]) -> Callback:
+    def callback(self, snapshot: Callable[[], Checkpoint]) -> Callback:
         """Saves `snapshot()` at batch ends. Put it last; even so it runs before the module's `on_train_batch_end`."""
-        return _Saver(lambda: self.save(name, snapshot()), self._seconds) if self._rank == 0 else _LeaveSigterm()
-
-    def raise_if_stopped(self) -> None:
-        if self._rank == 0:
-            stop.raise_if_set()
-
-    def _path(self, name: str) -> Path:
-        return self.folder / "checkpoints" / f"{name}.ckpt"
+        return _Saver(lambda: self.save(snapshot()), self.seconds) if self.ranks.is_first else _LeaveSigterm()
 
 
 class _LeaveSigterm(Callback):
@@ -102,21 +91,3 @@ class _Saver(_LeaveSigterm):
             self._saved_at = time.monotonic()
         if stopping:
             stop.raise_if_set()
-
-
-def _header(payload: bytes) -> bytes:
-    return b"%s %d %s" % (_MAGIC, FORMAT_VERSION, hashlib.sha256(payload).hexdigest().encode())
-
-
-def _read(path: Path) -> bytes | None:
-    if not path.exists():
-        return None
-    header, _, payload = path.read_bytes().partition(b"\n")
-    if header == _header(payload):
-        return payload
-    words = header.split()
-    if len(words) == 3 and words[0] == _MAGIC and words[1] != b"%d" % FORMAT_VERSION:
-        cause = f"is in format {words[1].decode(errors='replace')}, and this version reads format {FORMAT_VERSION}"
-    else:
-        cause = "is damaged: its checksum does not match"
-    raise InputError(f"The checkpoint {path} {cause}. Delete that file to train again, or choose another output_dir.")

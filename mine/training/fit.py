@@ -1,111 +1,124 @@
-"""Trains a model's critic, from its start or from a checkpoint."""
+"""Trains the copies of a critic, one a fold, from their first weights or from a checkpoint."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import Logger
 
+from mine.cluster.signals import stop
+from mine.config.settings import TrainingSettings
 from mine.data.splits import Fold
-from mine.diagnostics import Curves
-from mine.evaluation import validation
-from mine.evaluation.panels import Scorer
+from mine.formats.checkpoint import Checkpoint
 from mine.health.callback import GradientHealth
-from mine.model.assembly import Model
-from mine.nn.critics import Critic
-from mine.settings import Settings, TrainingSettings
-from mine.training.batches import Batches, RowOrder
-from mine.training.checkpoints import Checkpoints
-from mine.training.hardware import global_rank, trainer_arguments, world_size
+from mine.statistics.diagnostics import Curves
+from mine.training.batches import Batches, RowOrder, Rows
 from mine.training.isolation import quiet_lightning
-from mine.training.module import CriticModule
+from mine.training.module import MINE
 from mine.training.progress import Progress
-from mine.training.selection import Selection
-from mine.training.stopping import Stopping
+from mine.training.runtime import Runtime, math_mode
+from mine.training.selection import Selection, Validate
+from mine.training.stopping import MAX_VALIDATION_ROWS, Stopping
 
-
-class Outlets(NamedTuple):
-    """Where a fit leaves its traces, if anywhere."""
-
-    logger: Logger | None
-    checkpoints: Checkpoints | None
-    name: str  # of the checkpoint
-    title: str = "Training"  # of the progress bar
-
-    def check_stop(self) -> None:
-        if self.checkpoints:
-            self.checkpoints.raise_if_stopped()
+WARMUP_STEPS = 20  # Adam's first steps are full-sized whatever the gradient, and would undo a good start
+LUCK = 1.5  # nats, over the number of validation rows: how far the best of many validations is ahead by chance
+MIN_CHECK_EVERY = 10  # steps
 
 
 class Trained(NamedTuple):
-    critic: Critic
+    critic: Any  # each copy at its best
     curves: Curves
     recent_gain: float
     health: dict[str, Any]
-    bounds: list[float]  # each fold's best on its validation rows
-    has_improved: bool  # on the first weights, in any fold
+    bounds: list[float]  # each copy's best on its validation rows
+    has_improved: bool  # on the first weights, in any copy
 
 
-def fit(
-    model: Model,
-    scorer: Scorer,
+def train(
+    module: MINE,
+    inputs: tuple[Rows, Rows],
     folds: Sequence[Fold],
-    settings: Settings,
-    outlets: Outlets,
+    validate: Validate,
+    settings: TrainingSettings,
+    runtime: Runtime,
+    *,
+    title: str = "Training",
+    compile: bool = False,
     left_out: Sequence[bool] = (),
+    preprocessing: Any = None,
 ) -> Trained:
-    """Folds that are `left_out` keep their first weights."""
-    training, checkpoints = settings.training, outlets.checkpoints
-    module = CriticModule(model.critic, len(folds), settings, model.x.device)
-    selection = _selection(module, scorer, folds, training)
-    for stopping, is_left_out in zip(selection.stopping, left_out, strict=False):
-        stopping.is_done = is_left_out
-    health = GradientHealth(settings.health, checkpoints.folder if checkpoints else None)
-    parts: dict[str, Any] = {"module": module, "optimizer": module.optimizer, "selection": selection, "health": health}
+    """Copies that are `left_out` keep their first weights. `preprocessing` is kept in each checkpoint."""
+    checkpoints = runtime.checkpoints
+    saved = checkpoints.load() if checkpoints else None
+    selection = _selection(module.to(runtime.device), validate, folds, settings, left_out)
+    health = GradientHealth(runtime.health, checkpoints.folder if checkpoints else None)
+    parts: dict[str, Any] = {"module": module, "selection": selection, "health": health}
 
-    def snapshot() -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in parts.items()}
+    def snapshot() -> Checkpoint:
+        states = {name: part.state_dict() for name, part in parts.items()}
+        return Checkpoint(**states, optimizer=trainer.optimizers[0].state_dict(), preprocessing=preprocessing)
 
-    progress = Progress(selection, training.max_steps, outlets.title, settings.progress)
-    callbacks: list[Callback] = [health, selection, progress]
+    progress = Progress(selection, settings.max_steps, title, runtime.progress)
+    callbacks = [_StepSetup(selection, runtime, saved), health, selection, progress]
     if checkpoints:
-        callbacks.append(checkpoints.callback(outlets.name, snapshot))
-    with quiet_lightning():
-        trainer = _trainer(settings, callbacks, outlets.logger)
+        callbacks.append(checkpoints.callback(snapshot))
+    # A signal now waits for the end of the step, where the fit can be saved.
+    with quiet_lightning(), math_mode(runtime.device, runtime.tf32), stop.at_once(False):
+        trainer = _trainer(runtime, callbacks, settings.validate_every)
         parts["scaler"] = trainer.precision_plugin
-        if checkpoints and (saved := checkpoints.load(outlets.name)):
-            for name, part in parts.items():
-                part.load_state_dict(saved[name])
+        for name, part in parts.items() if saved else ():
+            part.load_state_dict(getattr(saved, name))
         if not selection.is_done:
-            if settings.compile:
+            if compile:
                 module.critic.compile()
-            rows = [fold.train for fold in folds]
-            order = RowOrder(rows, training.batch_size, settings.seed, global_rank(settings), world_size(settings))
-            _run(trainer, module, Batches(model.x, model.y, order, range(module.steps_done, training.max_steps)))
-            module.to(model.x.device)  # Lightning moves it to the CPU when the fit ends
+            rows, ranks = [fold.train for fold in folds], runtime.ranks
+            order = RowOrder(rows, settings.batch_size, runtime.seed, ranks.rank, ranks.size)
+            _run(trainer, module, Batches(*inputs, order, range(selection.step, settings.max_steps)))
+            module.to(runtime.device)  # Lightning moves it to the CPU when the fit ends
             if checkpoints:
-                checkpoints.save(outlets.name, snapshot())
+                checkpoints.save(snapshot())
     bounds, has_improved = [own.best for own in selection.stopping], any(own.best_step for own in selection.stopping)
     return Trained(selection.best, selection.curves, selection.recent_gain, health.summary(), bounds, has_improved)
 
 
-def _selection(module: CriticModule, scorer: Scorer, folds: Sequence[Fold], training: TrainingSettings) -> Selection:
-    rows = [fold.validation for fold in folds]
-    stopping = [Stopping(training.patience, luck=1.5 / min(len(own), validation.MAX_ROWS)) for own in rows]
+class _StepSetup(Callback):
+    """Makes the learning rate and the random numbers functions of the step, so that a resumed fit is identical."""
+
+    def __init__(self, selection: Selection, runtime: Runtime, saved: Checkpoint | None) -> None:
+        self._selection, self._runtime, self._saved = selection, runtime, saved
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        (self._optimizer,) = trainer.optimizers
+        self._rates = [group["lr"] for group in self._optimizer.param_groups]
+        if self._saved:
+            self._optimizer.load_state_dict(self._saved.optimizer)
+
+    def on_train_batch_start(self, *_: Any, **__: Any) -> None:
+        step = self._selection.step
+        for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = rate * min(1.0, (step + 1) / WARMUP_STEPS)
+        self._runtime.seed_torch(self._runtime.ranks.rank, step)
+
+
+def _selection(
+    module: MINE, validate: Validate, folds: Sequence[Fold], settings: TrainingSettings, left_out: Sequence[bool]
+) -> Selection:
+    stopping = [Stopping(settings.patience, LUCK / min(len(fold.validation), MAX_VALIDATION_ROWS)) for fold in folds]
+    for own, is_left_out in zip(stopping, left_out, strict=False):
+        own.is_done = is_left_out
     # A few hundred rows are overfitted within tens of steps, so they are checked more often.
-    three_epochs = 3 * len(folds[0].train) // training.batch_size
-    check_every = min(training.validate_every, max(10, three_epochs))
-    return Selection(module, partial(validation.validate, scorer=scorer, rows=rows), stopping, training, check_every)
+    three_epochs = 3 * len(folds[0].train) // settings.batch_size
+    check_every = min(settings.validate_every, max(MIN_CHECK_EVERY, three_epochs))
+    return Selection(module, validate, stopping, settings.max_steps, check_every, settings.average_weights)
 
 
-def _trainer(settings: Settings, callbacks: list[Callback], logger: Logger | None) -> Trainer:
+def _trainer(runtime: Runtime, callbacks: list[Callback], log_every: int) -> Trainer:
     return Trainer(
-        **trainer_arguments(settings),
+        **runtime.trainer_arguments(),
         callbacks=callbacks,
-        logger=logger or False,
-        log_every_n_steps=settings.training.validate_every,
+        logger=runtime.logger or False,
+        log_every_n_steps=log_every,
         max_epochs=1,
+        limit_val_batches=0,  # Selection validates the averaged weights instead
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=False,
@@ -113,7 +126,7 @@ def _trainer(settings: Settings, callbacks: list[Callback], logger: Logger | Non
     )
 
 
-def _run(trainer: Trainer, module: CriticModule, batches: Batches) -> None:
+def _run(trainer: Trainer, module: MINE, batches: Batches) -> None:
     try:
         trainer.fit(module, batches)
     except SystemExit as leaving:  # Lightning turns Ctrl-C into an exit, which would end the caller's interpreter

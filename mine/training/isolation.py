@@ -10,12 +10,12 @@ import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from mine.cluster.devices import check_device
+from mine.cluster.gpu_faults import plain_cuda_variables
 from mine.health.findings import GradientHealthWarning
-from mine.training.gpu_faults import plain_cuda_variables
-from mine.training.hardware import check_device
 
 if TYPE_CHECKING:
-    from mine.settings import Settings
+    from mine.config.settings import Settings
 
 _CHATTY_LOGGERS = ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero")
 

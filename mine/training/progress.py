@@ -1,13 +1,11 @@
 """Shows each validation to the user: as curves in the logger, and on a progress bar."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import Logger
 from tqdm import tqdm
 
 from mine.nn.ema import EMALogMeanExp
@@ -25,7 +23,7 @@ class Progress(Callback):
         self._bar = tqdm(
             desc=self._title,
             total=self._max_steps,
-            initial=self._selection.module.steps_done,
+            initial=self._selection.step,
             unit="step",
             disable=not (self._show_bar and trainer.is_global_zero),
             mininterval=0.5,
@@ -45,7 +43,7 @@ class Progress(Callback):
             self._bar.close()
 
     def _report(self, trainer: Trainer) -> None:
-        curves, step = self._selection.curves, self._selection.module.steps_done
+        curves, step = self._selection.curves, self._selection.step
         if curves.steps[-1] != step:
             return
         validation = float(np.mean(np.array(curves.validation[-1], float)))
@@ -64,22 +62,3 @@ class Progress(Callback):
                     values[f"moving_average/{key}"] = [value.where(module.started, torch.nan).mean()]
         means = torch.stack([torch.stack(parts).mean() for parts in values.values()]).tolist() if values else []
         return {key: mean for key, mean in zip(values, means, strict=True) if not math.isnan(mean)}
-
-
-class Relabelled(Logger):
-    """Keeps the curves of a later fit clear of an earlier one's: under other names, or after its `first_step`."""
-
-    name = "mine"
-    version = 0
-
-    def __init__(self, logger: Logger, prefix: str = "", first_step: int = 0) -> None:
-        super().__init__()
-        self._logger, self._prefix, self._first_step = logger, prefix, first_step
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if step or not self._first_step:  # the earlier fit has logged the step at which they meet
-            named = {self._prefix + key: value for key, value in metrics.items()}
-            self._logger.log_metrics(named, self._first_step + (step or 0))
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        self._logger.log_hyperparams(params, *args, **kwargs)

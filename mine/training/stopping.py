@@ -5,14 +5,19 @@ Each fold decides alone, because the other folds' validation rows are among its 
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from mine.evaluation.validation import Verdict
-
+MAX_VALIDATION_ROWS = 4096  # of a fold. More would cost time and decide nothing
 PROGRESS = 0.003  # nats that count as progress
 RELATIVE_PROGRESS = 0.004  # or this share of the bound, if that is more
 GRACE = 0.25  # patience grows by this share of the steps taken, since late gains come slowly
 CATCH_UP = 1.5  # times the patience: the steps that a network has to draw level with its start
 COLLAPSE = 1.0  # nats lost on validation rows, or half the bound if that is more
+
+
+class ValidationBound(NamedTuple):
+    bound: float  # nats
+    variance: float  # nats², which few negatives and dependent rows add. It is about twice the overshoot
 
 
 @dataclass
@@ -25,22 +30,22 @@ class Stopping:
     milestone_step: int = 0
     is_done: bool = False
 
-    def is_new_best(self, step: int, verdict: Verdict) -> bool:
-        """Takes in the verdict after `step` steps."""
+    def is_new_best(self, step: int, validation: ValidationBound) -> bool:
+        """Takes in the validation after `step` steps."""
         if self.is_done:
             return False
-        progress = max(PROGRESS, RELATIVE_PROGRESS * verdict.bound)
+        progress = max(PROGRESS, RELATIVE_PROGRESS * validation.bound)
         # The start sets no milestone: a network that is still catching up with it is making progress.
-        if step and verdict.bound > self.milestone + progress + verdict.doubt:
-            self.milestone, self.milestone_step = verdict.bound, step
+        if step and validation.bound > self.milestone + progress + validation.variance:
+            self.milestone, self.milestone_step = validation.bound, step
         # A network that has learned its rows by heart never recovers, and goes on to explode.
-        has_collapsed = verdict.bound < self.milestone - max(COLLAPSE, self.milestone / 2)
+        has_collapsed = validation.bound < self.milestone - max(COLLAPSE, self.milestone / 2)
         patience = self.patience / 8 if has_collapsed else self.patience
         is_stalled = step - self.milestone_step >= patience + GRACE * self.milestone_step
-        is_behind = not self.best_step and verdict.bound < self.best - progress
+        is_behind = not self.best_step and validation.bound < self.best - progress
         self.is_done = is_stalled or (is_behind and step >= CATCH_UP * self.patience)
-        margin = verdict.doubt if self.best_step else self.luck + math.sqrt(verdict.doubt)
-        if not verdict.bound > self.best + margin:
+        margin = validation.variance if self.best_step else self.luck + math.sqrt(validation.variance)
+        if not validation.bound > self.best + margin:
             return False
-        self.best, self.best_step = verdict.bound, step
+        self.best, self.best_step = validation.bound, step
         return True

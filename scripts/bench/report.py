@@ -14,8 +14,8 @@ import pandas as pd
 import torch
 from matplotlib.figure import Figure
 
-from mine.reporting.provenance import provenance
 from mine.tasks import Task
+from mine.tracking.provenance import provenance
 from scripts.bench.estimators import measure
 
 KEY = ["group", "task", "rows", "seed", "estimator"]

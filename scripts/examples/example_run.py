@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from torch import Tensor
 
-from mine.reporting.tracking import Tracker, dashboard_command
+from mine.tracking.tracker import Tracker, dashboard_command
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 import mine
 from mine.nn.encoders import ImageEncoder
-from mine.reporting.tracking import Tracker
+from mine.tracking.tracker import Tracker
 
 FEATURES, STEPS, BATCH, TRAINING_ROWS, PROBE_LABELS = 8, 500, 128, 1200, 100
 PIXEL_NOISE = 0.5  # without it, the encoders match halves by stray pixels and not by shape

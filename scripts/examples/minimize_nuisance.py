@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 import mine
-from mine.reporting.tracking import Tracker
+from mine.tracking.tracker import Tracker
 
 FEATURES, STEPS, BATCH, TRAINING_ROWS = 16, 800, 128, 1000
 # MI ignores scale: in a noiseless embedding, the faintest trace of the scanner is a whole leak.

@@ -12,10 +12,10 @@ import pytest
 from filelock import Timeout
 
 from mine import locks
-from mine.cluster.folder import claim
 from mine.errors import InputError
-from mine.reporting.record import Record
-from mine.reporting.tracking import Tracker
+from mine.jobs.folder import claim
+from mine.tracking.record import Record
+from mine.tracking.tracker import Tracker
 from tests.end_to_end.processes import SMALL, Train, Tripwire, numbers, statuses
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from mine.data.files import images
-from mine.data.load import load_pairs
 from mine.errors import InputError
+from mine.io import images
+from mine.io.load import load_pairs
 from tests.data.helpers import data_settings, load, notices, pairs_of
 
 MODES = ["RGB", "L", "RGBA", "P", "CMYK", "I;16"]

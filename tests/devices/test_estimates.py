@@ -133,7 +133,7 @@ def corrected():
 
 
 def test_the_correction_beats_the_first_critic(corrected):
-    assert corrected.critic.blueprint.is_corrected
+    assert corrected.critic.parts[0].architecture.is_corrected
     assert 1.25 < corrected.mi < 1.75  # a Gaussian critic reaches 1.25, and the truth is 1.666
 
 

@@ -23,7 +23,14 @@ SMALL = [*STEPS, "data.rows=600"]
 DAWDLING = [*SMALL, "encoder.x._target_=tests.end_to_end.encoders.Dawdling", "checkpoint_seconds=0"]
 TIMEOUT = 300  # only a failing test waits this long
 
-PRELOADED = ["mine.job", "mine.cli.entry", "mine.data.load", "mine.reporting.plots", "torch._dynamo"]
+PRELOADED = [
+    "mine.jobs.run",
+    "mine.estimators.critic.method",
+    "mine.cli.entry",
+    "mine.io.load",
+    "mine.reporting.plots",
+    "torch._dynamo",
+]
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(PRELOADED)
 

@@ -110,7 +110,7 @@ def test_a_stop_in_the_correction_changes_nothing(tmp_path):
     np.savez(tmp_path / "data.npz", **dict(zip("xy", skewed(2000), strict=True)))
     job = ["data=file", "data.path=data.npz", *STEPS, *SAVING, "training.max_steps=100", "training.ensemble=2"]
     Train(tmp_path, *job, "checkpoint_seconds=30", "output_dir=straight").ends_with(0)
-    assert mine.load_critic(tmp_path / "straight").blueprint.is_corrected
+    assert mine.load_critic(tmp_path / "straight").parts[0].architecture.is_corrected
 
     Train(tmp_path, *job, tripwire=Tripwire("os.rename", "correction.ckpt", 13, signal.SIGTERM)).ends_with(75)
     Train(tmp_path, *job, tripwire=Tripwire("os.rename", "correction.ckpt", 13, signal.SIGKILL)).ends_with(-9)

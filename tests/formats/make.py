@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import mine.job
 import numpy as np
 import pandas as pd
 import torch
@@ -17,7 +18,6 @@ import torch._dynamo  # imported once here, and not in each forked job
 
 import mine
 import mine.cli
-import mine.job
 
 TINY = ["preset=fast", "accelerator=cpu", "encoder.hidden=[8]", "critic.features=4", "critic.correction=[16]"]
 TINY += ["training.max_steps=120", "training.patience=240", "training.validate_every=10", "evaluation.negatives=256"]

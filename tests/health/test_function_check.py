@@ -15,6 +15,7 @@ from mine import EMALogMeanExp, InputError, check_function, reverse_gradient
 from mine.health import graph
 from mine.nn.clipping import AdaptiveClipFunction
 from mine.nn.ema import LogMeanExpFunction
+from mine.nn.gaussian import GaussianFactorsFunction
 
 
 def randn(*shape, seed=0):
@@ -220,6 +221,7 @@ def test_every_function_of_the_project_passes():
             check_function(reverse_gradient, X, 0.5, reference=lambda x, scale: -scale * x),
             check_function(clipped, X, 10.0, reference=capped),
             check_function(clipped, X, 0.01),
+            check_function(GaussianFactorsFunction, 2.5 * randn(2, 7, 3), randn(2, 7, 1), randn(2, 3).sigmoid(), 4),
         ]
     finally:
         graph.unlisten(listener)

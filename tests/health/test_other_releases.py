@@ -35,7 +35,7 @@ def test_the_public_apply_serves_in_place_of_the_private_class(monkeypatch, capl
 
     with pytest.raises(mine.GradientHealthError, match=r"`Double`.*backward is not called"):
         fit(detached())
-    assert mine.check_function(lambda x: Double.apply(x), torch.randn(3)).ok
+    assert mine.check_function(Double, torch.randn(3)).ok
     caplog.clear()
     summary = fit(Net(through_part, part=Declares(double)))
     assert_healthy(summary)

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_digits
 
 import mine
-from mine.config import CONFIG_DIR
+from mine.config.compose import CONFIG_DIR
 from mine.nn.layers import Linear
 from tests.health.helpers import PRECISIONS
 

@@ -9,9 +9,9 @@ from mlflow import MlflowClient
 
 import mine
 from mine import pipeline
-from mine.config import compose
-from mine.data.load import make_inputs
+from mine.config.compose import compose
 from mine.errors import InputError, Interrupted
+from mine.io.load import make_inputs
 from mine.questions.answers import holm
 from mine.questions.plans import plan
 from mine.questions.run import run_questions

@@ -7,9 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import LightningModule, Trainer
 
+from mine.cluster.ranks import Ranks
 from mine.cluster.signals import STOP_SIGNALS, stop
 from mine.errors import InputError, Interrupted
+from mine.formats.checkpoint import Checkpoint
 from mine.training.checkpoints import Checkpoints
+
+
+def holding(**state):
+    return Checkpoint(module=state, optimizer={}, scaler={}, selection={}, health={}, preprocessing=None)
 
 
 @pytest.fixture
@@ -38,16 +44,16 @@ class Counter(LightningModule):
 
 
 def fit(module, checkpoints):
-    callback = checkpoints.callback("fit", lambda: {"steps": module.weight.item()})
+    callback = checkpoints.callback(lambda: holding(steps=module.weight.item()))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     Trainer(accelerator="cpu", max_epochs=1, callbacks=[callback], **quiet).fit(module, range(10))
 
 
 def test_a_state_comes_back(tmp_path):
     checkpoints = Checkpoints(tmp_path, 60)
-    assert checkpoints.load("fit") is None
-    checkpoints.save("fit", {"step": 3, "weights": torch.arange(4.0)})
-    state = Checkpoints(tmp_path, 60).load("fit")
+    assert checkpoints.load() is None
+    checkpoints.save(holding(step=3, weights=torch.arange(4.0)))
+    state = Checkpoints(tmp_path, 60).load().module
     assert state["step"] == 3
     assert state["weights"].tolist() == [0, 1, 2, 3]
 
@@ -55,43 +61,43 @@ def test_a_state_comes_back(tmp_path):
 @given(where=st.floats(0, 1, exclude_max=True), truncate=st.booleans())
 def test_any_damage_is_noticed(tmp_path_factory, where, truncate):
     checkpoints = Checkpoints(tmp_path_factory.mktemp("job"), 60)
-    checkpoints.save("fit", {"weights": torch.ones(1000)})
+    checkpoints.save(holding(weights=torch.ones(1000)))
     path = checkpoints.folder / "checkpoints" / "fit.ckpt"
     content = bytearray(path.read_bytes())
     at = int(where * len(content))
     content[at] ^= 1
     path.write_bytes(content[:at] if truncate else content)
     with pytest.raises(InputError, match=r"fit\.ckpt .*Delete that file"):
-        checkpoints.load("fit")
+        checkpoints.load()
 
 
 def test_a_newer_format_is_named(tmp_path):
     (tmp_path / "checkpoints").mkdir()
-    (tmp_path / "checkpoints" / "fit.ckpt").write_bytes(b"mine-checkpoint 2 abc\n")
-    with pytest.raises(InputError, match="format 2"):
-        Checkpoints(tmp_path, 60).load("fit")
+    (tmp_path / "checkpoints" / "fit.ckpt").write_bytes(b"mine-checkpoint 99 abc\n")
+    with pytest.raises(InputError, match="format 99"):
+        Checkpoints(tmp_path, 60).load()
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_last_checkpoint_whole(tmp_path, caplog):
     checkpoints = Checkpoints(tmp_path, 60)
-    checkpoints.save("fit", {"step": 1})
+    checkpoints.save(holding(step=1))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000_000, limits[1]))
     try:
         for step in (2, 3):
-            checkpoints.save("fit", {"step": step, "weights": torch.ones(3_000_000)})
+            checkpoints.save(holding(step=step, weights=torch.ones(3_000_000)))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert checkpoints.load("fit") == {"step": 1}
+    assert checkpoints.load() == holding(step=1)
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["fit.ckpt"]
     assert caplog.text.count("Could not save") == 1
 
 
-@pytest.mark.parametrize(("seconds", "saved"), [(0, {"steps": 10}), (3600, None)])
+@pytest.mark.parametrize(("seconds", "saved"), [(0, holding(steps=10)), (3600, None)])
 def test_checkpoints_follow_the_clock(tmp_path, seconds, saved):
     checkpoints = Checkpoints(tmp_path, seconds)
     fit(Counter(), checkpoints)
-    assert checkpoints.load("fit") == saved
+    assert checkpoints.load() == saved
 
 
 @pytest.mark.parametrize("number", STOP_SIGNALS)
@@ -99,13 +105,12 @@ def test_a_signal_saves_at_the_end_of_its_step(tmp_path, listening, number):
     checkpoints = Checkpoints(tmp_path, 3600)
     with pytest.raises(Interrupted, match=number.name):
         fit(Counter({3: number}), checkpoints)
-    assert checkpoints.load("fit") == {"steps": 4}
+    assert checkpoints.load() == holding(steps=4)
 
 
 def test_other_ranks_neither_write_nor_stop_by_themselves(tmp_path, listening):
-    checkpoints, module = Checkpoints(tmp_path, 0, rank=1, world_size=2), Counter({3: signal.SIGTERM})
+    checkpoints, module = Checkpoints(tmp_path, 0, Ranks(1, 2)), Counter({3: signal.SIGTERM})
     fit(module, checkpoints)
-    checkpoints.save("fit", {})
-    checkpoints.raise_if_stopped()
+    checkpoints.save(holding())
     assert module.weight.item() == 10
     assert not list(tmp_path.iterdir())

@@ -8,36 +8,37 @@ from hypothesis import strategies as st
 from lightning.pytorch.loggers import CSVLogger
 
 from mine import pipeline
-from mine.config import compose
+from mine.config.compose import compose
 from mine.data.splits import make_folds
-from mine.evaluation.validation import Verdict
-from mine.measurement import Measurer
-from mine.model.blueprint import tensors_of_copy
+from mine.estimators.base import Split, make_estimator
+from mine.nn.layers import tensors_of_copy
+from mine.statistics.blocks import Blocking
 from mine.training.batches import RowOrder
-from mine.training.fit import Outlets
-from mine.training.stopping import Stopping
+from mine.training.runtime import Runtime
+from mine.training.stopping import Stopping, ValidationBound
 from tests.data.helpers import pairs_of
 from tests.helpers import BRIEF, normal, skewed
 
 
 def test_a_folds_critic_owes_nothing_to_its_test_rows():
     x, y = skewed(1500)
-    pairs, settings = pairs_of(x, y**2), compose(["preset=fast", "training.max_steps=120"])
-    folds = make_folds(pairs, 3, 0.2, seed=0)
+    pairs, estimator = pairs_of(x, y**2), make_estimator(compose(["preset=fast", "training.max_steps=120"]))
+    splits = [Split(*fold, [fold], Blocking(1024, False, None)) for fold in make_folds(pairs, 3, 0.2, seed=0)]
     changed = y**2
-    changed[folds[0].test] = np.roll(changed[folds[0].test], 1)
-    first, second = (
-        Measurer(own, folds, False, settings, Outlets(None, None, "fit")).measure().critic
+    changed[splits[0].test] = np.roll(changed[splits[0].test], 1)
+    (first,), (second,) = (
+        estimator.fit(own, splits, Runtime(0, torch.device("cpu"), "fp32", False, {}, False)).critic.parts
         for own in (pairs, replace(pairs, y=pairs_of(x, changed).y))
     )
-    assert first.blueprint == second.blueprint
-    assert first.blueprint.is_corrected
+    assert first.architecture == second.architecture
+    assert first.architecture.is_corrected
     same = [
         all(map(torch.equal, tensors_of_copy(first.network, fold), tensors_of_copy(second.network, fold)))
         for fold in range(3)
     ]
     assert same == [True, False, False]
-    assert (first.links[0].low, first.links[0].high) == (second.links[0].low, second.links[0].high)
+    ours, theirs = first.calibrations[0], second.calibrations[0]
+    assert (ours.low, ours.high) == (theirs.low, theirs.high)
 
 
 def test_the_curves_reach_the_logger(tmp_path):
@@ -78,5 +79,8 @@ def test_a_batch_depends_on_seed_step_and_rank_alone(rows, size, ranks, step):
 )
 def test_stopping(bounds, best_step, last_step):
     stopping = Stopping(patience=20, luck=0.01)
-    done = [(stopping.is_new_best(10 * i, Verdict(bound, 0.0)), stopping.is_done)[1] for i, bound in enumerate(bounds)]
+    done = [
+        (stopping.is_new_best(10 * i, ValidationBound(bound, 0.0)), stopping.is_done)[1]
+        for i, bound in enumerate(bounds)
+    ]
     assert (stopping.best_step, 10 * done.index(True)) == (best_step, last_step)

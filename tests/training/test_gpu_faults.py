@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import mine
-from mine.training import gpu_faults
+from mine.cluster import gpu_faults
 from tests.end_to_end.processes import SMALL, Train, result
 from tests.helpers import brief, gaussian
 

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from lightning.pytorch import LightningModule, Trainer
 
+from mine.cluster import devices
+from mine.cluster.ranks import Ranks
 from mine.errors import InputError
-from mine.training import hardware
+from mine.training.runtime import Runtime, math_mode
 
 
 def settings(**changes):
@@ -30,9 +32,14 @@ class Probe(LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
+def trainer_arguments(settings):
+    device, ranks = devices.local_device(settings), devices.job_ranks(settings)
+    return Runtime(0, device, settings.precision, settings.tf32, {}, False, ranks).trainer_arguments()
+
+
 def fit(settings):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = Trainer(**hardware.trainer_arguments(settings), **quiet, max_steps=1)
+    trainer = Trainer(**trainer_arguments(settings), **quiet, max_steps=1)
     trainer.fit(Probe(), iter([torch.ones(4, 2)]))
     return trainer
 
@@ -64,13 +71,13 @@ def test_one_process_stays_one_process_under_a_launcher(monkeypatch, launcher):
 
 def test_many_devices_need_the_command_line():
     with pytest.raises(InputError, match="Use the command line"):
-        hardware.trainer_arguments(settings(devices=2))
+        trainer_arguments(settings(devices=2))
 
 
 def test_more_gpus_than_there_are():
     gpus = torch.cuda.device_count()
     with pytest.raises(InputError, match=f"sees {gpus}.*accelerator=cpu"):
-        hardware.local_device(settings(accelerator="gpu", devices=gpus + 1))
+        devices.local_device(settings(accelerator="gpu", devices=gpus + 1))
 
 
 BACKENDS = torch.backends
@@ -108,11 +115,11 @@ def test_tf32_is_set_as_lightning_reads_it_and_then_restored(older, newer, tf32)
     try:
         choose(older, newer)
         before = switches()
-        with hardware.math_mode(torch.device("cuda"), tf32):
+        with math_mode(torch.device("cuda"), tf32):
             assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
             modes = {BACKENDS.cuda.matmul.fp32_precision, BACKENDS.cudnn.conv.fp32_precision}
             assert modes == {"tf32" if tf32 else "ieee"}
-        with hardware.math_mode(torch.device("cpu"), tf32):
+        with math_mode(torch.device("cpu"), tf32):
             assert BACKENDS.mkldnn.matmul.fp32_precision == "ieee"
         assert switches() == before
     finally:
@@ -136,13 +143,13 @@ SRUN = {"SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_STEP_ID": "0"}
 def test_which_gpu_a_rank_takes(monkeypatch, variables, visible, index):
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
-    monkeypatch.setattr(hardware.gpu_faults, "install_fault", lambda: None)
-    monkeypatch.setattr(hardware, "global_rank", lambda _: 3)
+    monkeypatch.setattr(devices.gpu_faults, "install_fault", lambda: None)
+    monkeypatch.setattr(devices, "job_ranks", lambda _: Ranks(3, 4, 2))
     two_by_two = settings(accelerator="gpu", devices=2, num_nodes=2)
     if index is None:
         with pytest.raises(InputError, match="needs 2 CUDA"):
-            hardware.local_device(two_by_two)
+            devices.local_device(two_by_two)
     else:
         device = torch.device("cuda", index)
-        trainer = Trainer(**hardware.trainer_arguments(two_by_two), logger=False)
+        trainer = Trainer(**trainer_arguments(two_by_two), logger=False)
         assert (trainer.strategy.root_device, trainer.world_size, trainer.global_rank) == (device, 4, 3)

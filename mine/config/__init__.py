@@ -1,0 +1,1 @@
+"""From the YAML files and the overrides to checked, typed settings."""

@@ -1,0 +1,170 @@
+"""Chooses each side's encoder from its data, and builds one copy of it for each fold."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from hydra.errors import InstantiationException
+from hydra.utils import get_object, instantiate
+from torch import Tensor, nn
+
+from mine.config.settings import EncoderChoice, EncoderSettings
+from mine.data.variables import Images, Pairs, Table, Variable
+from mine.errors import InputError
+from mine.formats.critic import Encoder, Kind
+from mine.nn.encoders import ImageEncoder, LabelEncoder, SequenceEncoder
+from mine.nn.layers import MLP, Linear, PerCopy
+
+_WORDS = {
+    "vector": "vector (a dense network)",
+    "label": "label (one vector a class)",
+    "image": "image (convolutions, then GeM)",
+    "sequence": "sequence (1-d convolutions, then GeM)",
+}
+_FIXES = {
+    "vector": "data.{side}_kind=table",
+    "label": "data.categorical to name its one column",
+    "image": "data.{side}_kind=images",
+    "sequence": "data.{side}_kind=sequences",
+}
+
+
+class EncodedVariable(NamedTuple):
+    variable: Variable
+    kind: Kind  # of its encoder
+    choice: EncoderChoice
+
+
+def orient(pairs: Pairs, settings: EncoderSettings) -> tuple[EncodedVariable, EncodedVariable, bool]:
+    """The critic's x and y, and whether they are the user's y and x: only y can be a label to normalise over."""
+    x = EncodedVariable(pairs.x, choose_kind(pairs.x, settings.x, "x"), settings.x)
+    y = EncodedVariable(pairs.y, choose_kind(pairs.y, settings.y, "y"), settings.y)
+    return (y, x, True) if x.kind == "label" and y.kind != "label" else (x, y, False)
+
+
+def choose_kind(variable: Variable, choice: EncoderChoice, side: str) -> Kind:
+    natural: Kind = "image" if isinstance(variable, Images) else "sequence"
+    if isinstance(variable, Table):
+        natural = "label" if variable.is_label else "vector"
+    if choice.name == "auto":
+        return natural
+    if choice.name == natural or (choice.name, natural) == ("vector", "label"):
+        return choice.name
+    raise InputError(
+        f"encoder.{side}.name is {choice.name}, but {side} was read as {natural} data. "
+        f"Set encoder.{side}.name=auto, or use {_FIXES[choice.name].format(side=side)}."
+    )
+
+
+def describe_encoder(variable: Variable, choice: EncoderChoice, side: str) -> str:
+    return choice.target or _WORDS[choose_kind(variable, choice, side)]
+
+
+def design_encoder(side: EncodedVariable, shape: tuple[int, ...], settings: EncoderSettings) -> Encoder:
+    """`shape` is that of one row of its input. Beside a start, a label reaches its encoder as a vector."""
+    variable = side.variable
+    return Encoder(
+        kind="vector" if len(shape) == 1 else side.kind,
+        shape=shape,
+        classes=len(variable.categories[0]) if isinstance(variable, Table) and not shape else 0,
+        target=side.choice.target,
+        arguments=side.choice.model_extra or {},
+        hidden=settings.hidden,
+        widths=settings.widths,
+        gem_p=settings.gem.p,
+        gem_per_channel=settings.gem.per_channel,
+    )
+
+
+def build_encoder(encoder: Encoder, out_features: int, copies: int) -> nn.Module:
+    """(copies, B, *shape) -> (copies, B, out_features)."""
+    if encoder.target:
+        return _CustomEncoder(encoder, out_features, copies)
+    if encoder.kind == "vector":
+        return _dense(encoder.shape[0], encoder.hidden, out_features, copies)
+    if encoder.kind == "label":
+        return PerCopy(LabelEncoder(encoder.classes, out_features) for _ in range(copies))
+    options = (encoder.shape[0], out_features, encoder.widths, encoder.gem_p, encoder.gem_per_channel)
+    if encoder.kind == "image":
+        return PerCopy(ImageEncoder(*options) for _ in range(copies))
+    return PerCopy(_Unpadded(SequenceEncoder(*options)) for _ in range(copies))
+
+
+def _dense(in_features: int, hidden: tuple[int, ...], out_features: int, copies: int) -> MLP:
+    """Starts non-linear inside, where curvature is what there is to learn, and quiet at its output."""
+    network = MLP(in_features, hidden, out_features, copies)
+    *inner, last = (layer for layer in network if isinstance(layer, Linear))
+    with torch.no_grad():
+        for layer in inner:
+            layer.weight.mul_(1.7)
+        last.weight.mul_(0.3)
+        assert last.bias is not None
+        last.bias.zero_()
+    return network
+
+
+class _Unpadded(nn.Module):
+    """Turns NaN padding into zeros, and into a mask for an encoder that takes one."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.takes_mask = "mask" in inspect.signature(encoder.forward).parameters
+
+    def forward(self, steps: Tensor) -> Tensor:
+        mask = {"mask": ~steps[:, 0].isnan()} if self.takes_mask else {}
+        return self.encoder(steps.nan_to_num(), **mask)
+
+
+class _CustomEncoder(nn.Module):
+    """The user's module, then a linear layer to the width that the critic needs."""
+
+    def __init__(self, encoder: Encoder, out_features: int, copies: int) -> None:
+        super().__init__()
+        make = _constructor(encoder, out_features)
+        members = [_Unpadded(make()) if encoder.kind == "sequence" else make() for _ in range(copies)]
+        (width,) = {_output_width(member, encoder) for member in members}  # lazy layers take shape here
+        self.custom = PerCopy(members)
+        self.output = Linear(width, out_features, copies)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.output(self.custom(values))
+
+
+def _constructor(encoder: Encoder, out_features: int) -> Callable[[], nn.Module]:
+    """Sizes that only the data can tell are passed to a constructor that asks for them."""
+    target = encoder.target
+    try:
+        accepted = inspect.signature(get_object(str(target))).parameters
+    except (ImportError, ValueError, TypeError) as error:
+        raise InputError(f"The encoder {target} cannot be imported. Check its name, and PYTHONPATH.\n{error}") from None
+    size = {"vector": "in_features", "label": "classes"}.get(encoder.kind, "channels")
+    offered = {size: encoder.shape[0] if encoder.shape else encoder.classes, "out_features": out_features}
+    arguments = {key: value for key, value in offered.items() if key in accepted} | encoder.arguments
+    return partial(_instantiate, {"_target_": target, "_convert_": "all", **arguments})
+
+
+def _instantiate(config: dict[str, Any]) -> nn.Module:
+    try:
+        module = instantiate(config)
+    except InstantiationException as error:
+        raise InputError(f"{error}\nPass its arguments as, for example, +encoder.x.width=32.") from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"The encoder {config['_target_']} gave a {type(module).__name__}, not a torch.nn.Module.")
+    return module
+
+
+def _output_width(module: nn.Module, encoder: Encoder) -> int:
+    batch = torch.zeros(2, *encoder.shape, dtype=torch.float32 if encoder.shape else torch.long)
+    contract = f"The encoder {encoder.target} must turn shape {tuple(batch.shape)} into (2, features)"
+    try:
+        with torch.no_grad():
+            output = module.eval()(batch)
+    except Exception as error:
+        raise InputError(f"{contract}, but raised {type(error).__name__}: {error}") from error
+    module.train()
+    if not isinstance(output, Tensor) or output.dim() != 2 or len(output) != 2:
+        raise InputError(f"{contract}, but gave {getattr(output, 'shape', type(output).__name__)}.")
+    return output.shape[1]

@@ -1,0 +1,133 @@
+"""The trained critic, which scores new pairs, and its file: safetensors, with a JSON header."""
+
+import json
+import os
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from mine.data.variables import Variable
+from mine.errors import InputError
+from mine.estimators.critic.architecture import build
+from mine.estimators.critic.calibration import Calibration
+from mine.estimators.critic.preprocessing.maps import Map, transform
+from mine.estimators.critic.preprocessing.storage import pack, unpack
+from mine.files import write_atomically
+from mine.formats.critic import FILE_NAME, FORMAT, Architecture, Header, Part
+from mine.io.load import conform
+from mine.nn.critics import Critic
+
+CHUNK_ROWS = 256
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FittedPart:
+    """The critics that one device trained, on the CPU."""
+
+    network: Critic
+    architecture: Architecture
+    maps: Sequence[Sequence[Map]]  # for the network's x and y, one a copy
+    calibrations: Sequence[Calibration]
+
+    @classmethod
+    def of(cls, network: Critic, *others: Any) -> Self:
+        return cls(deepcopy(network).cpu(), *others)
+
+    @torch.no_grad()
+    def score(self, sides: Sequence[Variable], rows: np.ndarray) -> Tensor:
+        """(copies, rows)."""
+        x, y = (torch.stack(list(transform(maps, side, rows))) for side, maps in zip(sides, self.maps, strict=True))
+        scores = self.network.score_matched(*self.network.embed(x, y))
+        return torch.stack([calibration(own) for calibration, own in zip(self.calibrations, scores, strict=True)])
+
+    def store(self, prefix: str, tensors: dict[str, Tensor]) -> Part:
+        tensors |= {prefix + name: tensor for name, tensor in self.network.state_dict().items()}
+        maps, calibrations = pack(self.maps, tensors), pack(list(map(astuple, self.calibrations)), tensors)
+        return Part(prefix=prefix, architecture=self.architecture, maps=maps, calibrations=calibrations)
+
+    @classmethod
+    def restore(cls, part: Part, tensors: dict[str, Tensor]) -> Self:
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+            network = build(part.architecture).float().requires_grad_(False).eval()
+        prefix = part.prefix
+        network.load_state_dict({key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)})
+        calibrations = [Calibration(*own) for own in unpack(part.calibrations, tensors)]
+        return cls(network, part.architecture, unpack(part.maps, tensors), calibrations)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels between ranks in its stored form, because a user's encoder need not be fit to pickle."""
+        tensors: dict[str, Tensor] = {}
+        return self.restore, (self.store("network.", tensors), tensors)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FittedCritic:
+    """The folds' critics, each with its own preprocessing. Only `score` and `save` are public."""
+
+    schemas: tuple[dict[str, Any], dict[str, Any]]  # of the user's x and y
+    swapped: bool
+    parts: Sequence[FittedPart]
+
+    def score(self, x: Any, y: Any) -> np.ndarray:
+        """The pointwise mutual information of each pair (xᵢ, yᵢ), in nats: the mean over the folds' critics.
+
+        Rows that the estimate was made from score too well here. For those, use `Result.pointwise`.
+        """
+        sides = [conform(values, schema, name) for values, schema, name in zip((x, y), self.schemas, "xy", strict=True)]
+        if len(sides[0]) != len(sides[1]):
+            raise InputError(f"x has {len(sides[0]):,} rows and y has {len(sides[1]):,}. Pass one y for each x.")
+        if self.swapped:
+            sides.reverse()
+        chunks = np.array_split(np.arange(len(sides[0])), -(-len(sides[0]) // CHUNK_ROWS))
+        scores = [torch.cat([part.score(sides, rows) for part in self.parts]).mean(0) for rows in chunks]
+        return torch.cat(scores).double().numpy()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        tensors: dict[str, Tensor] = {}
+        parts = tuple(part.store(f"network{index}.", tensors) for index, part in enumerate(self.parts))
+        header = Header(schemas=self.schemas, swapped=self.swapped, parts=parts).model_dump()
+        copies = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+        metadata = {"mine": json.dumps({"format_version": FORMAT.version, **header})}
+        write_atomically(Path(path), safetensors.torch.save(copies, metadata))
+
+    def normalised(self, log_partitions: Sequence[float]) -> Self:
+        (part,) = self.parts
+        by_copy = np.repeat(log_partitions, len(part.calibrations) // len(log_partitions)).tolist()
+        shifted = [replace(own, values=own.values - by) for own, by in zip(part.calibrations, by_copy, strict=True)]
+        return replace(self, parts=[replace(part, calibrations=shifted)])
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        return replace(self, parts=[part for critic in (self, *others) for part in critic.parts])
+
+
+def load_critic(path: str | os.PathLike[str], *, trust_encoder: bool = False) -> FittedCritic:
+    """The critic in this file, or in this run's output folder.
+
+    A critic with a `_target_` encoder names code to run, so it loads only with `trust_encoder=True`.
+    """
+    file = Path(path).expanduser()
+    file = file / FILE_NAME if file.is_dir() else file
+    header, tensors = _read(file)
+    for part in header.parts:
+        if (target := part.architecture.x.target or part.architecture.y.target) and not trust_encoder:
+            raise InputError(f"{file} asks to run {target} as its encoder. If you trust it, pass trust_encoder=True.")
+    return FittedCritic(header.schemas, header.swapped, [FittedPart.restore(part, tensors) for part in header.parts])
+
+
+def _read(file: Path) -> tuple[Header, dict[str, Tensor]]:
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            header = json.loads((opened.metadata() or {})["mine"])
+            tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118 (it is no dict)
+        version = header.pop("format_version")
+    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"{file} is not a saved critic ({error}). Pass a run's folder or its {FILE_NAME}.") from None
+    return Header.model_validate(FORMAT.migrate(header, version, file)), tensors

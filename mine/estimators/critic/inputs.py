@@ -1,0 +1,56 @@
+"""One side's inputs for every fold: on the device where they fit, else computed when they are asked for."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.data.variables import Variable, store_of
+from mine.estimators.critic.preprocessing.maps import Map, SharedMap, moved, transform
+
+HOST_BYTES = 400 * 2**20
+DEVICE_SHARE = 0.3  # of a GPU's free memory, for each side
+CHUNK_VALUES = {"cpu": 2**18, "cuda": 2**24}  # mapped at a time: a CPU's cache holds few, and a GPU idles on few
+
+
+class Inputs:
+    """Raw rows are sent to the device, and mapped there."""
+
+    def __init__(self, variable: Variable, maps: Sequence[Map], device: torch.device) -> None:
+        self.variable, self.maps, self.device = variable, maps, device
+        (example,) = transform(maps[:1], variable, np.arange(1))
+        self.shape = tuple(example.shape[1:])
+        self.row_values = max(1, math.prod(store_of(variable).shape[1:]), example.numel())
+        is_shared = isinstance(maps[0], SharedMap)
+        self._on_device = [moved(fitted, device) for fitted in (maps[:1] if is_shared else maps)]
+        fits = len(self._on_device) * len(variable) * example.nbytes <= _room(device)
+        self._resident = self._compute_all(example.dtype) if fits else None
+
+    @property
+    def is_resident(self) -> bool:
+        return self._resident is not None
+
+    def take(self, rows: np.ndarray) -> Tensor:
+        """(folds, B) indices -> (folds, B, *shape)."""
+        if self._resident is None:
+            by_fold = zip(cycle(self._on_device), rows)
+            return torch.stack([next(transform([fitted], self.variable, own, self.device)) for fitted, own in by_fold])
+        offsets = np.arange(len(self._on_device))[:, None] * len(self.variable)
+        indices = torch.from_numpy((rows + offsets).ravel()).to(self.device, non_blocking=True)
+        return self._resident.index_select(0, indices).unflatten(0, rows.shape)
+
+    def _compute_all(self, dtype: torch.dtype) -> Tensor:
+        count, chunk = len(self.variable), max(32, CHUNK_VALUES[self.device.type] // self.row_values)
+        resident = torch.empty(len(self._on_device), count, *self.shape, dtype=dtype, device=self.device)
+        for start in range(0, count, chunk):
+            rows = np.arange(start, min(start + chunk, count))
+            for own, mapped in zip(resident, transform(self._on_device, self.variable, rows, self.device), strict=True):
+                own[start : start + len(rows)] = mapped
+        return resident.flatten(0, 1)
+
+
+def _room(device: torch.device) -> float:
+    return DEVICE_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else HOST_BYTES

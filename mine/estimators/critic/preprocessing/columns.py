@@ -1,0 +1,92 @@
+"""A table's columns in the forms that the other maps are built from."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.data.variables import Table
+from mine.estimators.critic.preprocessing.quantiles import QuantileMap
+
+MAX_INDICATORS = 512
+
+
+class Cells(NamedTuple):
+    """Some rows of a table."""
+
+    numbers: Tensor  # (N, D) floats
+    codes: Tensor  # (N, C) whole numbers
+
+    @classmethod
+    def of(cls, table: Table, rows: np.ndarray) -> Self:
+        return cls.of_codes(table, table.codes[rows], np.asarray(table.numeric[rows]))
+
+    def to(self, device: torch.device) -> "Cells":
+        return Cells(self.numbers.to(device), self.codes.to(device))
+
+    @classmethod
+    def of_codes(cls, table: Table, codes: np.ndarray, numbers: np.ndarray) -> Self:
+        """An ordered label is a number too, so that neighbouring counts can share what is learned."""
+        return cls(torch.from_numpy(codes.astype(np.float64) if table.ordered else numbers), torch.from_numpy(codes))
+
+
+class Columns(NamedTuple):
+    raw: Tensor  # (N, D)
+    normal: Tensor  # (N, D): Gaussianised by rank
+    radius: Tensor  # (N, 1), or (N, 0) if D < 2: the length of `normal`, Gaussianised. It carries a shared spread
+    indicators: list[Tensor]  # (N, classes) for each categorical column
+
+    @property
+    def continuous(self) -> Tensor:
+        return torch.cat([self.normal, self.radius], 1)
+
+
+@dataclass(frozen=True)
+class ColumnMap:
+    normal: QuantileMap
+    radius: QuantileMap
+    classes: tuple[int, ...]
+
+    @classmethod
+    def fit(cls, cells: Cells, classes: tuple[int, ...]) -> tuple[Self, Columns]:
+        """The map, and what it gives for these rows."""
+        normal_map = QuantileMap.fit(cells.numbers)
+        normal = normal_map(cells.numbers)
+        fitted = cls(normal_map, QuantileMap.fit(_squared_length(normal)), classes)
+        return fitted, fitted._complete(cells, normal)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether there are categories, or a value that a tenth of the rows share."""
+        first, _, last = torch.special.ndtr(self.normal.levels)
+        return bool(self.classes) or bool((last - first > 0.1).any())
+
+    def __call__(self, cells: Cells) -> Columns:
+        return self._complete(cells, self.normal(cells.numbers))
+
+    def _complete(self, cells: Cells, normal: Tensor) -> Columns:
+        return Columns(cells.numbers, normal, self.radius(_squared_length(normal)), indicators(cells, self.classes))
+
+
+def indicators(cells: Cells, classes: tuple[int, ...]) -> list[Tensor]:
+    return [_indicate(codes, count) for codes, count in zip(cells.codes.T, classes, strict=True)]
+
+
+def _indicate(codes: Tensor, classes: int) -> Tensor:
+    """One-hot, or for very many classes a shorter pseudo-random code of the same length, which still names each."""
+    if classes <= MAX_INDICATORS:
+        return torch.zeros(len(codes), classes, device=codes.device).scatter_(1, codes[:, None], 1.0)
+    frequencies = torch.arange(1, MAX_INDICATORS + 1, dtype=torch.float64, device=codes.device) ** 2
+    return ((codes[:, None] + 1) * frequencies).cos().float() * (2 / MAX_INDICATORS) ** 0.5
+
+
+def _squared_length(normal: Tensor) -> Tensor:
+    return normal.square().sum(1, keepdim=True) if normal.shape[1] > 1 else normal[:, :0]
+
+
+def harmonics(normal: Tensor, count: int) -> Tensor:
+    """√2 cos(kπΦ(z)) for k = 1..count: (N, D) -> (N, D, count). They are orthonormal when z is standard normal."""
+    angles = torch.special.ndtr(normal)[..., None] * (torch.pi * torch.arange(1, count + 1))
+    return angles.cos_().mul_(2**0.5)

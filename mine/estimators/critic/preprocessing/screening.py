@@ -1,0 +1,115 @@
+"""Finds the columns that matter, alone or in pairs, so that a hundred idle ones do not drown them.
+
+Each column is expanded in harmonics. For independent columns, N times the sum of squared correlations between two
+expansions is χ², and its excess is read as a z-score (a smooth test in the manner of Neyman).
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mine.estimators.critic.preprocessing.columns import Columns, harmonics
+
+RESOLUTIONS = (2, 6, 16, 48)  # in harmonics. The finest is for one or two columns, where it costs little
+MAX_CORRELATIONS = 250_000
+MAX_PAIRED_COLUMNS = 129
+MAX_PAIRS = 8
+MAX_TARGETS = 8
+
+
+class Evidence(NamedTuple):
+    """What the other side says about this side's continuous columns."""
+
+    margins: Tensor  # (D,): each column's z-score, less what chance gives the best of so many
+    pairs: Tensor  # (P, 2): columns whose product matters
+
+    @classmethod
+    def for_all(cls, columns: Columns) -> "Evidence":
+        """Without a screen, every column matters."""
+        return cls(torch.full(columns.continuous.shape[1:], torch.inf), torch.empty(0, 2, dtype=torch.long))
+
+    @property
+    def relevance(self) -> Tensor:
+        """(D,) in [0, 1]."""
+        return (self.margins / 2).clamp(0, 1).index_fill(0, self.pairs.flatten(), 1.0)
+
+
+class _Expansion(NamedTuple):
+    features: Tensor  # (N, F), uncorrelated within a column, of variance 1, or 0 where ties leave no more freedom
+    owners: Tensor  # (F,): the column that each feature belongs to
+    orders: Tensor  # (F,): the harmonic's number, or 1 for an indicator
+
+
+def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
+    rows, x_count, y_count = len(x.normal), x.continuous.shape[1], y.continuous.shape[1]
+    widest = max(x_count, y_count, 1)
+    affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / widest)
+    count = max(1, int(min(RESOLUTIONS[-1 if widest <= 3 else -2], math.sqrt(rows), affordable)))
+    a, b = _expand(x, count), _expand(y, count)
+    scores = _z_scores(a, b, count)
+    margins = scores - _chance_level(len(RESOLUTIONS) * scores.numel())
+    x_margins, y_margins = margins.amax(1), margins.amax(0)
+    return (
+        Evidence(x_margins[:x_count], _pairs(x.continuous, _targets(b, y_margins))),
+        Evidence(y_margins[:y_count], _pairs(y.continuous, _targets(a, x_margins))),
+    )
+
+
+def _chance_level(tests: int) -> float:
+    """About the largest of that many standard normal values."""
+    return math.sqrt(2 * math.log(tests + 1))
+
+
+def _expand(columns: Columns, count: int) -> _Expansion:
+    waves = harmonics(columns.continuous.T, count)  # (D, N, count)
+    waves = waves - waves.mean(1, keepdim=True)
+    # Cholesky whitens in order, so the first features stay the smoothest.
+    factor = torch.linalg.cholesky(waves.mT @ waves / waves.shape[1] + 1e-3 * torch.eye(count))
+    blocks = [(waves @ torch.linalg.inv(factor).mT).transpose(0, 1).flatten(1)]
+    blocks += [(block - block.mean(0)) / block.square().mean(0).sqrt().clamp(min=1e-6) for block in columns.indicators]
+    sizes = torch.tensor([count] * len(waves) + [block.shape[1] for block in columns.indicators])
+    owners = torch.arange(len(sizes)).repeat_interleave(sizes)
+    orders = torch.ones_like(owners)
+    orders[: len(waves) * count] = torch.arange(1, count + 1).repeat(len(waves))
+    return _Expansion(torch.cat(blocks, 1), owners, orders)
+
+
+def _z_scores(a: _Expansion, b: _Expansion, count: int) -> Tensor:
+    """(columns of a, columns of b): the best over the resolutions."""
+    squares = (a.features.T @ b.features).square() / len(a.features)
+    freedom = torch.outer(a.features.square().mean(0), b.features.square().mean(0))
+    scores = []
+    for resolution in {min(order, count) for order in RESOLUTIONS}:
+        used = torch.outer(a.orders <= resolution, b.orders <= resolution)
+        chi_squared, degrees = (_sum_by_column(values * used, a, b) for values in (squares, freedom))
+        spread = 2 / (9 * degrees.clamp(min=0.5))  # Wilson and Hilferty: the cube root of χ² is close to normal
+        scores.append(((chi_squared / degrees.clamp(min=0.5)) ** (1 / 3) - 1 + spread) / spread.sqrt())
+    return torch.stack(scores).amax(0)
+
+
+def _sum_by_column(values: Tensor, a: _Expansion, b: _Expansion) -> Tensor:
+    by_a = torch.zeros(int(a.owners[-1]) + 1, values.shape[1]).index_add_(0, a.owners, values)
+    return torch.zeros(len(by_a), int(b.owners[-1]) + 1).index_add_(1, b.owners, by_a)
+
+
+def _targets(other: _Expansion, margins: Tensor) -> Tensor:
+    """(N, T): the smoothest features of the other side's likeliest columns."""
+    priority = margins.argsort(descending=True).argsort()[other.owners] + 2 * other.orders
+    return other.features[:, priority.argsort(stable=True)[:MAX_TARGETS]]
+
+
+def _pairs(continuous: Tensor, targets: Tensor) -> Tensor:
+    """Pairs of columns whose product correlates with a target, as in a parity, where neither tells anything alone."""
+    rows, count = continuous.shape
+    if not 2 <= count <= MAX_PAIRED_COLUMNS:
+        return torch.empty(0, 2, dtype=torch.long)
+    bounded = harmonics(continuous, 1)[..., 0]
+    bounded = bounded - bounded.mean(0)
+    noise = (bounded.square().T @ bounded.square()).clamp(min=1e-6 * rows).sqrt()
+    sums = torch.stack([(bounded * target[:, None]).T @ bounded for target in targets.T])
+    scores = (sums.abs().amax(0) / noise).triu(1).flatten()
+    best = scores.topk(min(MAX_PAIRS, rows // 100, len(scores)))
+    found = best.indices[best.values > _chance_level(targets.shape[1] * count**2) + 1]
+    return torch.stack([found // count, found % count], 1)

@@ -1,0 +1,54 @@
+"""Fitted maps as JSON and named tensors, and back, with no pickle."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from torch import Tensor
+
+from mine.estimators.critic.preprocessing import canonical, columns, maps, quantiles, views
+
+# The names, and the fields of these classes, are part of the formats of critics and checkpoints.
+_KINDS: dict[str, type] = {
+    "quantiles": quantiles.QuantileMap,
+    "columns": columns.ColumnMap,
+    "ranked": views.Ranked,
+    "standardised": views.Standardised,
+    "unmixed": views.Unmixed,
+    "expanded": views.Expanded,
+    "projection": canonical.Projection,
+    "raw_map": maps.RawMap,
+    "rank_map": maps.RankMap,
+    "guided_map": maps.StartMap,
+    "channel_map": maps.ChannelMap,
+    "code_map": maps.CodeMap,
+    "preprocessing": maps.Preprocessing,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+def packed(value: Any) -> tuple[Any, dict[str, Tensor]]:
+    """The arguments of `unpack`."""
+    tensors: dict[str, Tensor] = {}
+    return pack(value, tensors), tensors
+
+
+def pack(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """Plain values, in which each tensor is replaced by its new name in `tensors`."""
+    if isinstance(value, Tensor):
+        name = f"tensor.{len(tensors)}"
+        tensors[name] = value
+        return {"tensor": name}
+    if is_dataclass(value):
+        packed = {field.name: pack(getattr(value, field.name), tensors) for field in fields(value)}
+        return {"kind": _NAMES[type(value)], "fields": packed}
+    return [pack(item, tensors) for item in value] if isinstance(value, tuple | list) else value
+
+
+def unpack(value: Any, tensors: dict[str, Tensor]) -> Any:
+    if isinstance(value, list):
+        return tuple(unpack(item, tensors) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "tensor" in value:
+        return tensors[value["tensor"]]
+    return _KINDS[value["kind"]](**{name: unpack(item, tensors) for name, item in value["fields"].items()})

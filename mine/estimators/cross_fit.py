@@ -1,0 +1,66 @@
+"""I(x; y) by any estimator: each split is fitted and then scored on its test rows, on whichever device it falls to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from mine.cluster.ranks import Ranks
+from mine.cluster.signals import stop
+from mine.data.variables import Pairs, Table
+from mine.errors import Notice
+from mine.estimators.base import Estimator, SavedCritic, Split
+from mine.health.summaries import joined
+from mine.statistics.diagnostics import Curves
+from mine.statistics.held_out import FoldScores, score_held_out, zero_scores
+from mine.statistics.warnings import saturation
+from mine.training.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A held-out bound, or one less another."""
+
+    folds: Sequence[FoldScores]
+    gaussian_mi: Sequence[float]  # whose mean is the linear-Gaussian estimate; empty if there is none
+    warnings: Sequence[Notice] = ()
+    curves: Curves = field(default_factory=lambda: Curves([], [], []))
+    health: dict[str, Any] = field(default_factory=dict)
+    critic: SavedCritic | None = None
+    less: "Estimate | None" = None
+
+
+def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs: Pairs, runtime: Runtime) -> Estimate:
+    """The `ranks` take a share of the splits each. Those of the `runtime` fit every split together."""
+    if any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y)):
+        return Estimate([zero_scores(split.test) for split in splits], gaussian_mi=[0.0])
+    own = ranks.share(splits)
+    parts = [part for part in ranks.gather(lambda: _fit_and_score(estimator, own, pairs, runtime)) if part]
+    folds = [fold for part in parts for fold in part.folds]
+    health = joined([part.health for part in parts], max)
+    warnings = [
+        *(saturation(folds, pairs) if folds else ()),
+        *{warning.code: warning for part in parts for warning in part.warnings}.values(),
+        *(Notice(warning["code"], warning["message"]) for warning in health.get("warnings", ())),
+    ]
+    critics = [part.critic for part in parts if part.critic]
+    return Estimate(
+        folds,
+        [value for part in parts for value in part.gaussian_mi],
+        warnings,
+        Curves.side_by_side([part.curves for part in parts]),
+        health,
+        critics[0].joined(critics[1:]) if critics else None,
+    )
+
+
+def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, runtime: Runtime) -> Estimate | None:
+    if not splits:
+        return None
+    # Only training has anything to save, and it asks signals to wait. Of ranks that fit together, the first stops all.
+    with stop.at_once(runtime.ranks.is_first):
+        fit = estimator.fit(pairs, splits, runtime)
+        if not runtime.ranks.is_first:
+            return None
+        folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, [split.test for split in splits])
+    critic = fit.critic and fit.critic.normalised([fold.log_partition for fold in folds])
+    return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic)

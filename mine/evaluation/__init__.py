@@ -1,1 +1,0 @@
-"""Scores rows that the critic never saw, and says how far to trust the result."""

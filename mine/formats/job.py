@@ -1,0 +1,46 @@
+"""job.json: which job an output folder belongs to."""
+
+from copy import deepcopy
+from functools import reduce
+from typing import Any, NamedTuple
+
+from mine.formats.versions import Format, Plain, Stored
+
+FORMAT = Format()
+
+
+class Job(Stored):
+    finished: bool
+    data: str  # a fingerprint
+    config: Plain  # the keys that decide the number, as they were when the job began
+
+
+class AddedKey(NamedTuple):
+    before: Any  # the value that does what was done before the key existed
+    default: Any
+
+
+# A new config key gets a line here, and no stored file changes. A job that lacks the key goes on with `before`.
+ADDED_KEYS = {
+    "estimator.name": AddedKey("critic", "critic"),
+    "parallel": AddedKey("batches", "auto"),
+    "preprocessing.screen": AddedKey(True, True),
+    "preprocessing.start": AddedKey(True, True),
+    "preprocessing.standardise": AddedKey(True, True),
+    "preprocessing.harmonics": AddedKey(True, True),
+    "training.input_noise": AddedKey(True, True),
+    "evaluation.calibrate": AddedKey(True, True),
+}
+
+
+def reconcile(stored: Plain, live: Plain) -> tuple[Plain, Plain]:
+    """Both configs, with the keys that `stored` lacks pinned to their old values. One that the user changed stays."""
+    stored, live = deepcopy(stored), deepcopy(live)
+    for key, (before, default) in ADDED_KEYS.items():
+        *groups, name = key.split(".")
+        old, new = (reduce(lambda node, group: node.setdefault(group, {}), groups, own) for own in (stored, live))
+        if name in new and name not in old:
+            old[name] = before
+            if new[name] == default:
+                new[name] = before
+    return stored, live

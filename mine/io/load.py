@@ -1,0 +1,50 @@
+"""The ways in: Pairs from Python objects, or from the config's task, digits or files."""
+
+from dataclasses import replace
+from typing import Any
+
+from mine.data.build import build_pairs, check_kind_names
+from mine.data.convert import select_objects
+from mine.data.schema import apply_schema
+from mine.data.settings import DataOptions, DataSettings, DigitsData, TaskData
+from mine.data.sources import Inputs
+from mine.data.variables import Pairs, Variable
+from mine.io.images import read_images
+
+
+def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Pairs:
+    """Clean rows from arrays, tensors, lists, pandas objects or dicts of columns."""
+    return build_pairs(make_inputs(x, y, given, groups, settings), settings)
+
+
+def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Inputs:
+    inputs = Inputs(**select_objects(x, y, given, groups, settings), read_images=read_images)
+    check_kind_names(inputs, settings)
+    return inputs
+
+
+def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
+    """New rows, read as those that a critic was trained on."""
+    return apply_schema(values, schema, side, read_images)
+
+
+def load_pairs(settings: DataSettings, seed: int, progress: bool) -> Pairs:
+    return build_pairs(load_inputs(settings, seed), settings, progress)
+
+
+def load_inputs(settings: DataSettings, seed: int) -> Inputs:
+    # Each branch imports what only it needs, to keep the start of a run quick.
+    if isinstance(settings, TaskData):
+        from mine import tasks
+
+        task = tasks.get(settings.name)
+        x, y = task.sample(settings.rows, seed)
+        return replace(make_inputs(x, y, None, None, settings), true_mi=task.mi)
+    if isinstance(settings, DigitsData):
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return make_inputs(digits.images[:, None], digits.target, None, None, settings)
+    from mine.io.select import file_inputs
+
+    return file_inputs(settings)

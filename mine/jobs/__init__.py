@@ -1,0 +1,1 @@
+"""An estimate with an output folder: its lock, its checkpoints and its MLflow run."""

@@ -1,0 +1,134 @@
+"""One estimate as a job: it owns an output folder, resumes from it, and tells MLflow the truth about how it ended."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from lightning.pytorch.loggers import Logger
+
+from mine import pipeline
+from mine.cluster.devices import describe_device, job_ranks, local_device
+from mine.cluster.ranks import Ranks
+from mine.cluster.signals import stop
+from mine.config.compose import validate
+from mine.config.settings import Settings
+from mine.data.describe import fingerprint
+from mine.data.variables import Pairs
+from mine.errors import InputError
+from mine.jobs.folder import JobFolder, claim, is_finished
+from mine.result import Result
+from mine.tracking.tracker import Tracker
+from mine.training.checkpoints import Checkpoints
+
+# These leave the number as it is, so they may differ when a run resumes.
+FREE_KEYS = {"output_dir", "progress", "checkpoint_seconds", "tracking", "health"}
+
+
+class Claim(NamedTuple):
+    folder: JobFolder
+    settings: Settings  # to run with
+    is_finished: bool
+
+
+def claim_together(settings: Settings, data: str, ranks: Ranks, stack: ExitStack) -> Claim:
+    """The first rank holds its output folder until `stack` closes, and tells the others. `data` is a fingerprint."""
+
+    def own_claim() -> Claim | None:
+        if not ranks.is_first:
+            return None
+        path, config = Path(str(settings.output_dir)).expanduser(), settings.model_dump(mode="json")
+        folder = stack.enter_context(claim(path, settings.model_dump(mode="json", exclude=FREE_KEYS), data))
+        return Claim(folder, validate(config | folder.config), is_finished(path))
+
+    all_data = ranks.gather(lambda: data)
+    if others := [rank for rank, theirs in enumerate(all_data) if theirs != all_data[0]]:
+        raise InputError(f"Rank {others[0]} read other data than rank 0. Give every node the same files and seed.")
+    first, *_ = ranks.gather(own_claim)
+    assert first is not None
+    return first
+
+
+def run_job(
+    pairs: Pairs,
+    settings: Settings,
+    *,
+    ranks: Ranks | None = None,
+    parent: Path | None = None,
+    sweep: str | None = None,
+) -> Result | None:
+    """Estimate into `settings.output_dir`, or return the result that is already there. None on later ranks.
+
+    The MLflow run is nested under that of the folder `parent`, or else grouped with the other jobs of the same `sweep`.
+    """
+    ranks = ranks or job_ranks(settings)
+    if settings.output_dir is None:
+        return pipeline.run(pairs, settings, ranks=ranks)
+    with stop.at_once(ranks.is_first):
+        data = fingerprint(pairs)
+    with ExitStack() as stack:
+        folder, settings, was_finished = claim_together(settings, data, ranks, stack)
+        if was_finished:
+            return Result.read(folder.path) if ranks.is_first else None
+        checkpoints = Checkpoints(folder.path, settings.checkpoint_seconds)
+        estimate = partial(pipeline.run, pairs, settings, ranks=ranks, checkpoints=checkpoints)
+        if not ranks.is_first:
+            return estimate()
+        tracking, params = settings.tracking, settings.model_dump(mode="json")
+        tags = {"device": describe_device(local_device(settings))}
+        opener = partial(Tracker, folder.path, tracking.experiment, tracking.run_name, params, tags, parent, sweep)
+        return _tracked(estimate, folder, _Run(opener if tracking.enabled else None))
+
+
+def _tracked(estimate: Callable[..., Result | None], folder: JobFolder, run: "_Run") -> Result:
+    try:
+        result = estimate(logger=run)
+        assert result is not None
+        run.report(result, folder.path)
+    except BaseException as error:
+        if run.has_started or not isinstance(error, InputError):
+            run.close("FAILED" if isinstance(error, Exception) else "KILLED", f"{type(error).__name__}: {error}")
+        raise
+    run.close("FINISHED")
+    folder.write(finished=True)
+    return result
+
+
+class _Run(Logger):
+    """The job's MLflow run, if tracking is on. It opens on first use, so input that is refused leaves none behind."""
+
+    name = "mine"
+    version = 0
+
+    def __init__(self, opener: Callable[[], Tracker] | None) -> None:
+        super().__init__()
+        self._opener = opener
+        self._tracker: Tracker | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return self._tracker is not None
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The tracker is given the whole config when it opens."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if tracker := self._open():
+            tracker.log_metrics(metrics, step)
+
+    def report(self, result: Result, path: Path) -> None:
+        tracker = self._open()
+        files = result.write(path, tracker.run_id if tracker else None)
+        if tracker:
+            tracker.log_metrics(result.metrics())
+            tracker.log_artifacts(files)
+
+    def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], reason: str | None = None) -> None:
+        if tracker := self._open():
+            tracker.close(status, reason)
+
+    def _open(self) -> Tracker | None:
+        if self._tracker is None and self._opener is not None:
+            self._tracker = self._opener()
+        return self._tracker

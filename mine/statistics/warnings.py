@@ -1,0 +1,67 @@
+"""The warnings that a result can carry, but for those of the data and of gradient health. Each says what to do."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from mine.data.variables import Pairs
+from mine.errors import Notice
+from mine.statistics.entropy import entropy, entropy_ceiling
+from mine.statistics.held_out import FoldScores
+from mine.statistics.inference import units
+
+MIN_EFFECTIVE_NEGATIVES = 100  # in the median fold
+MAX_RESOLVED = 5.5  # nats. The start cannot make one coordinate much sharper than this
+HIDDEN_ENTROPY = 0.1  # nats
+FEW_UNITS = 500
+STILL_RISING = 0.02  # nats
+
+
+def saturation(folds: Sequence[FoldScores], pairs: Pairs) -> list[Notice]:
+    bound = float(np.concatenate([fold.pointwise for fold in folds]).mean())
+    ceiling = entropy_ceiling(pairs.x, pairs.y)
+    if ceiling is not None and bound > ceiling - 0.05:
+        return []  # nothing is left to find
+    unit = units(pairs)
+    negatives_a_row = np.median([min(len(fold.shifts[0]), len(np.unique(unit[fold.rows]))) for fold in folds])
+    few_carry = np.median([fold.effective_negatives for fold in folds]) < MIN_EFFECTIVE_NEGATIVES and bound > 1
+    if bound > HIDDEN_ENTROPY and any(_hidden_entropy(label, folds) > HIDDEN_ENTROPY for label in pairs.labels):
+        cause = "Each test fold holds only some of the classes, which caps what it can show"
+        advice = "To see further, lower training.folds, or collect more groups or stretches of each class."
+    elif bound > MAX_RESOLVED:
+        cause = "The dependence is stronger than samples can measure closely"
+        advice = "If you did not expect that, look for a column that is on both sides."
+    elif few_carry or bound > max(math.log(negatives_a_row) - 1, 1):
+        cause = "The dependence is about as strong as this many independent rows can show"
+        advice = "To see further, use more of them, and raise evaluation.negatives."
+    else:
+        return []
+    return [Notice("saturated", f"{cause}, so read the estimate as 'at least'. {advice}")]
+
+
+def _hidden_entropy(label: np.ndarray, folds: Sequence[FoldScores]) -> float:
+    """Nats of the label that the fold alone gives away, and that no comparison within a fold can show."""
+    within = [entropy(np.bincount(label[fold.rows])) * len(fold.rows) for fold in folds]
+    return entropy(np.bincount(label)) - sum(within) / len(label)
+
+
+def undertraining(recent_gain: float) -> list[Notice]:
+    if recent_gain <= STILL_RISING:
+        return []
+    message = (
+        f"Training reached training.max_steps while the bound was still rising, by {recent_gain:.2f} nats in the last "
+        "quarter, so the estimate is probably low. Raise training.max_steps, or use a slower preset."
+    )
+    return [Notice("undertrained", message)]
+
+
+def scarcity(count: int, rows: int) -> list[Notice]:
+    if count >= (FEW_UNITS if count == rows else FEW_UNITS // 10):
+        return []
+    what = "rows" if count == rows else "independent groups or stretches of time, in effect"
+    message = (
+        f"There are only {count} {what}, so the estimate is noisy and misses all but simple dependence. "
+        "Go by the interval, and collect more if you can."
+    )
+    return [Notice("few_rows", message)]

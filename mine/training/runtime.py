@@ -1,0 +1,113 @@
+"""Where a fit runs and leaves its traces, and what Lightning and torch need to be told of it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from mine.cluster.ranks import ALONE, Ranks
+from mine.health.codes import Action
+from mine.training.checkpoints import Checkpoints
+from mine.training.loggers import ShiftedLogger
+
+
+@dataclass(frozen=True)
+class Runtime:
+    seed: int
+    device: torch.device
+    precision: Literal["fp32", "bf16", "fp16"]
+    tf32: bool
+    health: Mapping[str, Action]
+    progress: bool
+    ranks: Ranks = ALONE  # those that train one model together, each on its own batches
+    logger: Logger | None = None
+    checkpoints: Checkpoints | None = None
+
+    def for_later_fit(self, checkpoint: str, prefix: str = "", first_step: int = 0) -> Self:
+        """With a checkpoint of its own, and with curves under other names or after `first_step`."""
+        checkpoints = self.checkpoints and self.checkpoints.named(checkpoint)
+        logger = self.logger and ShiftedLogger(self.logger, prefix, first_step)
+        return replace(self, logger=logger, checkpoints=checkpoints)
+
+    def seed_torch(self, *stream: int) -> None:
+        """Seeds the CPU and this device alone, where `torch.manual_seed` would reach every GPU."""
+        seed = int(np.random.SeedSequence([self.seed, *stream]).generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """The hardware's share of `lightning.Trainer(...)`. Ask again for each Trainer: the scaler has state."""
+        device, ranks = self.device, self.ranks
+        plugins: list[Any] = [_StartedRank(ranks.rank, ranks.per_node)]
+        if self.precision != "fp32":
+            # As a plugin, because Lightning's own precision="16-mixed" means bf16 on the CPU.
+            plugins.append(MixedPrecision("16-mixed" if self.precision == "fp16" else "bf16-mixed", device.type))
+        strategy: DDPStrategy | str = "auto"
+        if ranks.size > 1:
+            # Lightning counts the list and takes this rank's entry. Buffers are equal on all ranks by construction.
+            strategy = DDPStrategy(parallel_devices=[device] * ranks.per_node, broadcast_buffers=False)
+        return {
+            "accelerator": device.type,
+            "devices": [device.index] if device.type == "cuda" else ranks.per_node,
+            "num_nodes": ranks.size // ranks.per_node,
+            "strategy": strategy,
+            "plugins": plugins,
+        }
+
+
+@contextmanager
+def math_mode(device: torch.device, tf32: bool) -> Iterator[None]:
+    """Allow TF32 in CUDA's matrix products and convolutions, or keep all of fp32; then restore the caller's choice.
+
+    torch has older switches and newer ones, and refuses to read the older while the two disagree. Lightning reads one.
+    """
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    tf32 = tf32 and device.type == "cuda"
+    with ExitStack() as stack:
+
+        def put(switch: Any, value: str) -> None:
+            stack.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+            switch.fp32_precision = value
+
+        # An unset switch reads as its parent, so its own value shows only once the parent is unset.
+        for switch in (backends, cudnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+            put(switch, "none")
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        if device.type == "cuda":
+            # Through their parent where that works: once written, these two never follow it again.
+            cudnn.fp32_precision = wanted = "tf32" if tf32 else "ieee"
+            for switch in (cudnn.conv, cudnn.rnn):
+                if switch.fp32_precision != wanted:
+                    put(switch, wanted)
+        yield
+
+
+class _StartedRank(LightningEnvironment):
+    """Tells Lightning that all ranks are running, so that it neither starts any nor reads SLURM's variables."""
+
+    def __init__(self, rank: int, devices: int) -> None:
+        super().__init__()
+        self._node, self._local = divmod(rank, devices)
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._local
+
+    def node_rank(self) -> int:
+        return self._node
+
+    def teardown(self) -> None:
+        """The base class deletes WORLD_SIZE, which may be the caller's."""

@@ -1,0 +1,26 @@
+"""A small step is bound by launches and by waits, so their numbers are its cost on a GPU."""
+
+import numpy as np
+import pytest
+
+import mine
+from scripts.count_launches import count
+from tests import simulated_cuda
+from tests.helpers import normal
+
+pytestmark = pytest.mark.simulated
+
+
+def test_an_ordinary_step_is_few_launches_and_no_transfer():
+    steps, job = count(["training.max_steps=41", "evaluation.negatives=512"])
+    assert steps["launches"].median() <= 180
+    assert (steps[["uploads", "syncs"]].sum(axis=1) == 0).mean() > 0.8
+    assert job["syncs"] < 250
+
+
+def test_rows_are_mapped_on_the_device_and_sent_there_once_for_all_folds():
+    with simulated_cuda.counting() as counts:
+        mine.estimate(normal(600, 3), np.arange(600) % 2, overrides=["accelerator=gpu", "training.max_steps=1"])
+    assert any("quantiles.py" in line for line in counts.by_line("launch"))
+    # The numbers and the codes of each side.
+    assert sum(count for line, count in counts.by_line("upload").items() if "columns.py" in line) <= 4

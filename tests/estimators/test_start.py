@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+
+from mine.estimators.critic.preprocessing.columns import Cells, ColumnMap
+from mine.estimators.critic.preprocessing.screening import screen
+from mine.estimators.critic.preprocessing.start import ScreenedColumns, choose_start
+from mine.estimators.critic.preprocessing.unmixing import fit_unmixing
+from mine.estimators.critic.preprocessing.views import Standardised
+from tests.helpers import normal
+
+ROWS = 4000
+
+
+def columns(values):
+    """The training and the validation rows."""
+    train, held = (Cells(torch.tensor(part), torch.empty(len(part), 0)) for part in np.split(values, [ROWS - 800]))
+    fitted, seen = ColumnMap.fit(train, ())
+    return seen, fitted(held)
+
+
+def start(x, y):
+    a, b = columns(x), columns(y)
+    x_evidence, y_evidence = screen(a[0], b[0])
+    return choose_start(
+        ScreenedColumns(*a, x_evidence), ScreenedColumns(*b, y_evidence), standardise=True, unmix=True, harmonics=True
+    ).chosen
+
+
+def test_it_recovers_the_canonical_correlations():
+    x, rho = normal(ROWS, 6), np.array([0.9, 0.5, 0, 0, 0, 0])
+    y = rho * x + np.sqrt(1 - rho**2) * normal(ROWS, 6, seed=1)
+    found = start(x @ normal(6, 6, seed=2), y).correlations.numpy()
+    assert found[:2] == pytest.approx([0.9, 0.5], abs=0.03)
+    assert (found[2:] < 0.1).all()
+
+
+def test_independent_sides_start_near_the_constant_critic():
+    assert (start(normal(ROWS, 30), normal(ROWS, 30, seed=1)).correlations < 0.15).all()
+
+
+def test_a_sharp_sum_is_not_ranked():
+    x = np.random.default_rng(0).random((ROWS, 2))
+    chosen = start(x, x.sum(1, keepdims=True) + 0.01 * normal(ROWS, 1))
+    assert isinstance(chosen.y.view, Standardised)
+    assert chosen.correlations[0] > 0.999
+
+
+def test_screening_finds_a_wave_and_a_parity_among_idle_columns():
+    x = normal(ROWS, 40)
+    y = np.cos(3 * x[:, [5]]) + np.sign(x[:, [11]] * x[:, [30]]) + 0.3 * normal(ROWS, 1, seed=1)
+    evidence, _ = screen(columns(x)[0], columns(y)[0])
+    assert (evidence.relevance[:40] > 0.5).nonzero()[:, 0].tolist() == [5, 11, 30]
+    assert evidence.pairs[0].tolist() == [11, 30]
+
+
+@pytest.mark.parametrize(("power", "cross_talk"), [(3, 0.01), (0.3, 0.06)])
+def test_unmixing_recovers_the_sources(power, cross_talk):
+    sources, mixing = np.sign(normal(ROWS, 4)) * np.abs(normal(ROWS, 4)) ** power, normal(4, 4, seed=1)
+    shares = np.sort(np.abs(mixing @ fit_unmixing(torch.tensor(sources @ mixing).float()).numpy()), axis=0)
+    assert (shares[-2] / shares[-1]).max() < cross_talk

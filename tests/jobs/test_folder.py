@@ -1,0 +1,46 @@
+import pytest
+
+from mine.errors import InputError
+from mine.jobs.folder import claim, is_finished
+
+
+def test_every_changed_key_is_named(tmp_path):
+    with claim(tmp_path, {"seed": 0, "bound": {"name": "mine", "alpha": 0.01}, "widths": [8]}, "data"):
+        pass
+    changed = {"seed": 0, "bound": {"name": "dv"}, "widths": [8]}
+    changes = 'config: bound.alpha was 0.01 and is now null; bound.name was "mine" and is now "dv"\\. '
+    with pytest.raises(InputError, match=changes), claim(tmp_path, changed, "data"):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("result.json", "{}", "unknown origin"),
+        ("job.json", "{", "damaged"),
+        ("job.json", "[]", "damaged"),
+        ("job.json", '{"format_version": 2}', "not from this version"),
+    ],
+)
+def test_files_that_are_not_ours_are_left_alone(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message), claim(tmp_path, {}, "data"):
+        pass
+    assert {path.name: path.read_text() for path in tmp_path.glob("[!.]*")} == {name: content}
+
+
+def test_refused_input_leaves_only_what_was_there(tmp_path):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="too few rows"), claim(tmp_path / "empty" / "a" / "b", {}, "data"):
+        raise InputError("too few rows")
+    assert list(tmp_path.rglob("*")) == [tmp_path / "empty"]
+
+
+def test_finished_means_written_and_reported(tmp_path):
+    with claim(tmp_path, {}, "data") as folder:
+        (tmp_path / "result.json").write_text("{}")
+        assert not is_finished(tmp_path)
+        folder.write(finished=True)
+    assert is_finished(tmp_path)
+    (tmp_path / "result.json").unlink()
+    assert not is_finished(tmp_path)
