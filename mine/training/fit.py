@@ -45,6 +45,7 @@ def train(
     compile: bool = False,
     left_out: Sequence[bool] = (),
     preprocessing: Any = None,
+    swapped: bool = False,  # the critic's x is the user's y
 ) -> Trained:
     """Copies that are `left_out` keep their first weights. `preprocessing` is kept in each checkpoint."""
     checkpoints = runtime.checkpoints
@@ -57,7 +58,7 @@ def train(
         states = {name: part.state_dict() for name, part in parts.items()}
         return Checkpoint(**states, optimizer=trainer.optimizers[0].state_dict(), preprocessing=preprocessing)
 
-    progress = Progress(selection, settings.max_steps, title, runtime.progress)
+    progress = Progress(selection, settings.max_steps, title, runtime.progress, swapped)
     callbacks = [_StepSetup(selection, runtime, saved), health, selection, progress]
     if checkpoints:
         callbacks.append(checkpoints.callback(snapshot))

@@ -16,8 +16,9 @@ from mine.training.selection import Selection
 class Progress(Callback):
     """Curves are means over the folds. Nothing is read from the device between validations."""
 
-    def __init__(self, selection: Selection, max_steps: int, title: str, show_bar: bool) -> None:
+    def __init__(self, selection: Selection, max_steps: int, title: str, show_bar: bool, swapped: bool) -> None:
         self._selection, self._max_steps, self._title, self._show_bar = selection, max_steps, title, show_bar
+        self._swapped = swapped
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._bar = tqdm(
@@ -56,7 +57,8 @@ class Progress(Callback):
         values: dict[str, list[torch.Tensor]] = {}
         for name, module in self._selection.module.named_modules():
             if isinstance(module, GeM):
-                values.setdefault(f"gem/p_{'x' if 'x_encoder' in name else 'y'}", []).append(module.p.detach().mean())
+                side = "x" if ("x_encoder" in name) != self._swapped else "y"
+                values.setdefault(f"gem/p_{side}", []).append(module.p.detach().mean())
             elif isinstance(module, EMALogMeanExp):
                 for key, value in {"log": module.log_average, "lag": module.log_lag}.items():
                     values[f"moving_average/{key}"] = [value.where(module.started, torch.nan).mean()]

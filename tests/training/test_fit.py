@@ -41,14 +41,17 @@ def test_a_folds_critic_owes_nothing_to_its_test_rows():
     assert (ours.low, ours.high) == (theirs.low, theirs.high)
 
 
-def test_the_curves_reach_the_logger(tmp_path):
+@pytest.mark.parametrize(("side", "other"), ["xy", "yx"])
+def test_the_curves_reach_the_logger_under_the_users_names(tmp_path, side, other):
     label = np.arange(200) % 2
     logger = CSVLogger(tmp_path)
     settings = compose([*BRIEF, "training.validate_every=5", "training.batch_size=16"])
-    pipeline.run(pairs_of(normal(200, 1, 4, 4) + label[:, None, None, None], label), settings, logger=logger)
+    sides = {side: normal(200, 1, 4, 4) + label[:, None, None, None], other: label}
+    pipeline.run(pairs_of(sides["x"], sides["y"]), settings, logger=logger)
     logged = np.genfromtxt(logger.experiment.metrics_file_path, delimiter=",", names=True, deletechars="")
     assert {"bound/training", "bound/validation", "moving_average/log", "grad_norm/total"} < set(logged.dtype.names)
-    exponents = logged["gem/p_x"][~np.isnan(logged["gem/p_x"])]
+    assert f"gem/p_{other}" not in logged.dtype.names
+    exponents = logged[f"gem/p_{side}"][~np.isnan(logged[f"gem/p_{side}"])]
     assert exponents[0] == 3 != exponents[-1]
 
 

@@ -59,6 +59,7 @@ class CriticEstimator(Estimator):
             runtime,
             compile=settings.compile,
             preprocessing=storage.packed(maps),
+            swapped=swapped,
         )
 
         # 4. Freeze it, and train a small joint network on top, where there is a shape left to draw.
@@ -75,6 +76,7 @@ class CriticEstimator(Estimator):
                 runtime.for_later_fit("{}-correction", first_step=trained.curves.steps[-1]),
                 title="Correcting",
                 left_out=[not own for own in wanted],
+                swapped=swapped,
             )
             trained = correction.joined(trained, corrected)
             if corrected.has_improved:
