@@ -88,7 +88,7 @@ def test_a_server_that_dies_mid_run_gets_the_rest_from_sync_without_duplicates(s
     assert finish(tracker, range(5, 10)) < 10
     assert caplog.text.count("Cannot send") == 1
     for each in uploader._UPLOADERS.values():  # the job exits
-        each._dismiss()
+        each._close_process()
         each._process.wait()
 
     server.start()
