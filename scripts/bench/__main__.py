@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mine import tasks
 from mine.errors import InputError
-from scripts.bench import accuracy, calibration, correlation
+from scripts.bench import ablation, accuracy, calibration, correlation
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
@@ -53,6 +53,9 @@ def make_parser() -> argparse.ArgumentParser:
     add_rivals(add_tasks(command("accuracy", "error and CPU seconds, task by task, on one thread")), [])
     add_rivals(add_tasks(command("timing", "the same, side by side")), [TORCH_MIST, "preset=fast", TEXTBOOK])
 
+    sub = add_tasks(command("ablation", "the error with each stage of the method turned off"))
+    sub.set_defaults(suite=[suite for suite in tasks.SUITES if suite != "held-out"])
+
     sub = command("calibration", "false alarms, the interval's low end, and power")
     sub.add_argument("--rows", type=sizes, default="200,2000")
     sub.add_argument("--runs", type=positive, default=200, help="independent runs, and as many dependent, a size")
@@ -73,6 +76,8 @@ def run(args: argparse.Namespace) -> None:
         calibration.run(report, estimator, args.rows, args.runs, args.seed)
     elif args.command == "correlation":
         correlation.run(report, estimators, args.rows, args.every, args.seed)
+    elif args.command == "ablation":
+        ablation.run(report, estimator, accuracy.choose(args.suite, args.only, args.every), args.rows, args.seed)
     else:
         accuracy.run(report, estimators, accuracy.choose(args.suite, args.only, args.every), args.rows, args.seed)
 

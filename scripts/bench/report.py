@@ -50,15 +50,16 @@ class Report:
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self._rows, columns=COLUMNS)
 
-    def finish(self, tables: Mapping[str, pd.DataFrame], figure: Figure) -> None:
+    def finish(self, tables: Mapping[str, pd.DataFrame], figure: Figure | None = None) -> None:
         """Write the tables and the plot, and print the first table, which is the summary."""
         commit = provenance().get("mlflow.source.git.commit", "unknown")[:7]
         command = shlex.join(["python", "-m", "scripts.bench", *sys.argv[1:]])
         sections = [f"`{command}`, at commit {commit}, on one thread of {hardware()}. Values are nats."]
         sections += [f"## {title}\n\n{to_markdown(table)}" for title, table in tables.items()]
         self.markdown.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
-        figure.savefig(self.png, dpi=120)
-        print(f"\n{sections[1]}\n\nWrote {self.csv}, with .md and .png beside it.")
+        if figure:
+            figure.savefig(self.png, dpi=120)
+        print(f"\n{sections[1]}\n\nWrote {self.csv}, and the rest beside it.")
 
 
 def to_markdown(table: pd.DataFrame) -> str:

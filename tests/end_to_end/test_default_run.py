@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import mine
 from tests.end_to_end.processes import TRAIN, Train, mlflow_runs, result
 
 
@@ -29,5 +30,8 @@ def test_the_default_run_is_sane_and_small_and_two_ranks_agree_with_it(tmp_path,
     two = result(folder)
     assert (two["world_size"], two["rows"]) == (2, one["rows"])
     assert two["mi"] == pytest.approx(one["mi"], abs=0.03)
+    assert len(two["fold_estimates"]) == len(two["curves"]["validation"][-1]) == 5
+    scores = mine.load_critic(folder).score(*mine.tasks.get("ring").sample(2000, seed=1))
+    assert scores.mean() == pytest.approx(two["mi"], abs=0.06)
     assert output.count("Results") == 1
     assert [(run.info.run_id, run.info.status) for run in mlflow_runs(tmp_path)] == [(two["mlflow_run_id"], "FINISHED")]

@@ -18,8 +18,10 @@ def wait_for_a_new_checkpoint(job):
     job.wait_until(lambda: times() != before)
 
 
-def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path):
+@pytest.mark.parametrize("parallel", ["folds", pytest.param("batches", marks=pytest.mark.slow)])
+def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path, parallel):
     """One story, because each start costs both ranks their imports."""
+    JOB = [*DAWDLING, "devices=2", "output_dir=out", f"parallel={parallel}"]
     Train(tmp_path, *JOB, "output_dir=straight").ends_with(0)
     (tmp_path / "dawdle").touch()
 
@@ -45,6 +47,7 @@ def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path):
     Train(tmp_path, *JOB).ends_with(0)
     assert numbers(tmp_path / "out") == numbers(tmp_path / "straight")
     assert result(tmp_path / "out")["world_size"] == 2
+    assert (tmp_path / "out" / "rank1" / "checkpoints").exists() == (parallel == "folds")
 
 
 def test_no_rank_outlives_its_command(tmp_path):

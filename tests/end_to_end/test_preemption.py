@@ -3,6 +3,7 @@ import random
 import resource
 import shlex
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import mine
 from tests.end_to_end.processes import (
     SMALL,
     STEPS,
+    TIMEOUT,
     Train,
     Tripwire,
     mlflow_runs,
@@ -190,3 +192,26 @@ def test_only_slurms_warning_requeues_and_the_job_finds_its_folder_again(tmp_pat
     (folder,) = tmp_path.glob("outputs/slurm-12_3-*")
     assert statuses(folder) == ["RUNNING", "KILLED", "RUNNING", "FINISHED"]
     assert numbers(folder) == numbers(uninterrupted)
+
+
+def test_a_resumed_job_takes_its_maps_from_the_checkpoint(tmp_path, uninterrupted):
+    Train(tmp_path, *JOB, tripwire=at_step(20, signal.SIGTERM)).ends_with(75)
+    Train(tmp_path, *JOB, prepare=change_the_preprocessing).ends_with(0)
+    assert numbers(tmp_path / "out") == numbers(uninterrupted)
+
+
+def change_the_preprocessing():
+    from mine.estimators.critic.preprocessing import fit
+
+    fit.INPUT_ENERGY /= 100
+
+
+def stall_while_mapping_rows():
+    from mine.estimators.critic.inputs import Inputs
+
+    Inputs._compute_all = lambda *_: (os.kill(os.getpid(), signal.SIGTERM), time.sleep(2 * TIMEOUT))
+
+
+def test_a_signal_stops_a_long_stage_that_has_nothing_to_save(tmp_path):
+    Train(tmp_path, *JOB, prepare=stall_while_mapping_rows).ends_with(75)
+    assert statuses(tmp_path / "out")[-1] == "KILLED"

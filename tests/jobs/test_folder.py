@@ -13,6 +13,32 @@ def test_every_changed_key_is_named(tmp_path):
         pass
 
 
+def test_a_job_from_before_a_key_goes_on_with_its_old_value_unless_the_user_changes_it(tmp_path):
+    with claim(tmp_path, {"seed": 0}, "data"):
+        pass
+    for _ in range(2):
+        with claim(tmp_path, {"seed": 0, "parallel": "auto"}, "data") as folder:
+            assert folder.config["parallel"] == "batches"
+            folder.write(finished=False)
+    with (
+        pytest.raises(InputError, match='parallel was "batches"'),
+        claim(tmp_path, {"seed": 0, "parallel": "folds"}, "data"),
+    ):
+        pass
+
+
+def test_a_finished_folder_is_opened_without_writing(tmp_path):
+    with claim(tmp_path, {}, "data") as folder:
+        (tmp_path / "result.json").write_text("{}")
+        folder.write(finished=True)
+    (tmp_path / ".lock").unlink(missing_ok=True)
+    (tmp_path / ".lock").mkdir()  # no lock can be made, as in a read-only folder, even for root
+    with claim(tmp_path, {}, "data") as folder:
+        assert folder.job.finished
+    with pytest.raises(InputError, match="different data"), claim(tmp_path, {}, "other"):
+        pass
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
