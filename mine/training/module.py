@@ -78,9 +78,10 @@ class MINE(LightningModule):
         ys = self._y.read(y if self.y_encoder is None else self.y_encoder(y), dtype)
         self._x.check_classes(xs[0])
         self._y.check_classes(ys[0])
-        lone_row = checked_mask(xs[0], ys[0], None)
+        checked_mask(xs[0], ys[0], None)
         scores = self.critic(_unwrapped(xs), _unwrapped(ys), self.hparams["negatives"])
-        return scores if lone_row is None else only_rows(scores, lone_row)
+        is_lone_row = scores.positive.shape[-1] == 1  # which has no mismatched pair, and so does not count
+        return only_rows(scores, xs[0].new_zeros(1, dtype=torch.bool)) if is_lone_row else scores
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> dict[str, Tensor]:
         """A critic may hold several copies of its weights. They share none, so the sum trains each as if alone."""
