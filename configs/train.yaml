@@ -51,6 +51,7 @@ evaluation:
   block_size: 256  # rows scored at once. It bounds memory, and does not change the answer
   calibrate: true  # false: the scores are only cut to their range
   pointwise: false
+  permutation_test: true  # under 1,000 rows, a test that needs no training joins the critic's
 
 health:  # raise, warn or "off"
   backward_not_called: raise

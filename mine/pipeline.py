@@ -23,6 +23,7 @@ from mine.statistics.diagnostics import ScoreHistogram
 from mine.statistics.entropy import entropy_ceiling
 from mine.statistics.held_out import by_row
 from mine.statistics.inference import StandardError, rotation_p_value, units
+from mine.statistics.permutation import joined_p_value
 from mine.statistics.warnings import scarcity
 from mine.training.checkpoints import Checkpoints
 from mine.training.isolation import plain_torch
@@ -105,6 +106,8 @@ def _result(whole: Estimate, pairs: Pairs, settings: Settings, seconds: float) -
     p_value = error.p_value(raw) if part else rotation_p_value(whole.folds, settings.seed)
     if not (part or pairs.are_independent):  # rotations keep a design that repeats, such as before and after
         p_value = min(1.0, 2 * p_value, 2 * error.p_value(raw))
+    if not part and settings.evaluation.permutation_test:
+        p_value = joined_p_value(p_value, pairs, settings.seed)
     gaussian = [float(np.mean(own.gaussian_mi)) if own.gaussian_mi else np.nan for own in (whole, part) if own]
     series = pd.Series(pointwise, pd.Index(pairs.source_rows, name="row"), name="pointwise_mi")
     return Result(

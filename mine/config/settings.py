@@ -110,6 +110,7 @@ class EvaluationSettings(Frozen):
     block_size: PositiveInt
     calibrate: bool
     pointwise: bool
+    permutation_test: bool
 
 
 class TrackingSettings(Frozen):

@@ -29,6 +29,7 @@ ADDED_KEYS = {
     "preprocessing.standardise": AddedKey(True, True),
     "preprocessing.harmonics": AddedKey(True, True),
     "training.input_noise": AddedKey(True, True),
+    "evaluation.permutation_test": AddedKey(False, True),
     "evaluation.calibrate": AddedKey(True, True),
 }
 

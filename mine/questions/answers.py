@@ -11,6 +11,7 @@ import pandas as pd
 
 from mine.files import write_atomically
 from mine.questions.plans import Question
+from mine.reporting.summary import MEASURABLE
 from mine.result import Result
 
 if TYPE_CHECKING:
@@ -53,7 +54,12 @@ class Answers:
 
 
 def _line(row: Mapping[Any, Any], width: int) -> str:
-    reading = "none found" if row["p_adjusted"] >= LEVEL else "at least" if "saturated" in row["warnings"] else ""
+    readings = {
+        "none found": row["p_adjusted"] >= LEVEL,
+        "found, but too little to measure": row["mi"] < MEASURABLE,
+        "at least": "saturated" in row["warnings"],
+    }
+    reading = next((words for words, holds in readings.items() if holds), "")
     notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
     numbers = "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}  {p_adjusted:10.2g}".format_map(row)
     return f"{row['question']:<{width}}  {numbers}  {notes}".rstrip()

@@ -5,6 +5,7 @@ import textwrap
 from typing import Any
 
 SIGNIFICANCE = 0.05
+MEASURABLE = 0.00005  # nats. Less prints as 0, yet a test can detect what is too weak to estimate
 
 
 def headline(record: dict[str, Any]) -> str:
@@ -12,8 +13,10 @@ def headline(record: dict[str, Any]) -> str:
     mi = record["mi"]
     name = "Conditional mutual information (a difference of bounds)" if record["conditional"] else "Mutual information"
     value = f"{_nats(mi)} nats ({_nats(mi / math.log(2))} bits)"
-    if record["p_value"] >= SIGNIFICANCE or mi <= 0:
+    if record["p_value"] >= SIGNIFICANCE:
         return f"{name}: none found; the estimate is {value}"
+    if mi < MEASURABLE:
+        return f"{name}: found, but too little to measure on these rows; the estimate is {value}"
     is_saturated = any(warning["code"] == "saturated" for warning in record["warnings"])
     return f"{name}: {'at least ' * (is_saturated and not record['conditional'])}{value}"
 

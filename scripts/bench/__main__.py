@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mine import tasks
 from mine.errors import InputError
-from scripts.bench import ablation, accuracy, calibration, correlation
+from scripts.bench import ablation, accuracy, calibration, correlation, few_rows
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
@@ -60,6 +60,10 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--rows", type=sizes, default="200,2000")
     sub.add_argument("--runs", type=positive, default=200, help="independent runs, and as many dependent, a size")
 
+    sub = command("few-rows", "the permutation test's power, beside Spearman's and distance correlation's")
+    sub.add_argument("--rows", type=sizes, default="20,50,200")
+    sub.add_argument("--runs", type=positive, default=200, help="of each kind and size")
+
     sub = command("correlation", "the MINE paper's sweep of correlation, for Gaussians in 2 and 20 dimensions")
     sub.add_argument("--rows", type=positive, default=10_000)
     sub.add_argument("--every", type=positive, default=1, metavar="K", help="only every K-th correlation")
@@ -74,6 +78,8 @@ def run(args: argparse.Namespace) -> None:
     report = Report(args.out, "-".join([args.command, *subject]), args.resume)
     if args.command == "calibration":
         calibration.run(report, estimator, args.rows, args.runs, args.seed)
+    elif args.command == "few-rows":
+        few_rows.run(args.rows, args.runs, args.seed)
     elif args.command == "correlation":
         correlation.run(report, estimators, args.rows, args.every, args.seed)
     elif args.command == "ablation":

@@ -1,0 +1,57 @@
+"""Any variable as a plain matrix, for the tests that need no training."""
+
+import math
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from mine.data.stores import View, chunks
+from mine.data.variables import Table, Variable, store_of
+
+MAX_COLUMNS = 512  # of numbers, and of one column's classes
+
+
+def numbers_and_codes(variable: Variable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(n, D) float64 and (n, C) int64. Whole numbers count as numbers. Of very wide rows, evenly spaced values."""
+    store = store_of(variable)
+    width = math.prod(store.shape[1:])
+    kept = np.linspace(0, width - 1, min(width, MAX_COLUMNS)).round().astype(np.int64)
+    blocks = [block.reshape(len(block), width)[:, kept] for _, block in chunks(View(store, rows))]
+    numbers = np.nan_to_num(np.concatenate(blocks).astype(np.float64))
+    codes = variable.codes[rows] if isinstance(variable, Table) else np.empty((len(rows), 0), np.int64)
+    if isinstance(variable, Table) and variable.ordered:
+        return np.array(variable.categories[0], np.float64)[codes], codes[:, :0]
+    return numbers, codes
+
+
+def indicators(codes: np.ndarray) -> np.ndarray:
+    """(n, C) -> (n, classes): 1 where a row is of that class. Of very many classes, the commonest."""
+    common = [np.argsort(-np.bincount(own), kind="stable")[: min(len(set(own)), MAX_COLUMNS)] for own in codes.T]
+    parts = [own[:, None] == classes for own, classes in zip(codes.T, common, strict=True)]
+    return np.hstack([np.empty((len(codes), 0)), *parts])
+
+
+def standardised(columns: np.ndarray) -> np.ndarray:
+    """Mean 0 and variance 1, or all 0."""
+    columns = columns / np.maximum(np.abs(columns).max(0), np.finfo(np.float64).tiny)  # squares must not overflow
+    centred = columns - columns.mean(0)
+    spread = centred.std(0)
+    return centred / np.where(spread > 1e-14, spread, np.inf)
+
+
+def ranks(columns: np.ndarray) -> np.ndarray:
+    """In (0, 1), and equal for equal values."""
+    return (rankdata(columns, axis=0) - 0.5) / len(columns) if columns.size else columns
+
+
+def normal_scores(columns: np.ndarray) -> np.ndarray:
+    return standardised(ndtri(ranks(columns)))
+
+
+def leading(columns: np.ndarray, count: int) -> np.ndarray:
+    """The columns, centred, or if there are more than `count`, that many principal components."""
+    centred = columns - columns.mean(0)
+    if columns.shape[1] <= count:
+        return centred
+    return centred @ np.linalg.eigh(centred.T @ centred)[1][:, : -count - 1 : -1]
