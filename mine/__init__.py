@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from mine.estimators.critic.fitted import load_critic as load_critic
     from mine.health.callback import GradientHealth as GradientHealth
     from mine.health.function_check import check_function as check_function
+    from mine.health.watch import watch_gradients as watch_gradients
     from mine.nn.ema import EMALogMeanExp as EMALogMeanExp
     from mine.nn.loss import MILoss as MILoss
     from mine.nn.optim import parameter_groups as parameter_groups
@@ -34,6 +35,7 @@ _HOMES = {
     "reverse_gradient": "mine.nn.reversal",
     "parameter_groups": "mine.nn.optim",
     "GradientHealth": "mine.health.callback",
+    "watch_gradients": "mine.health.watch",
     "check_function": "mine.health.function_check",
     "InputError": "mine.errors",
     "GradientHealthError": "mine.errors",

@@ -1,1 +1,1 @@
-"""Checks on the gradients of any Lightning model, and on custom Functions."""
+"""Checks on the gradients of any model, under Lightning or in a plain loop, and on custom Functions."""

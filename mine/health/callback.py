@@ -1,8 +1,7 @@
 """GradientHealth: a Lightning callback under which no run fails silently. docs/troubleshooting.md has the codes."""
 
 import os
-from collections.abc import Mapping
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -13,7 +12,9 @@ from torch.optim import Optimizer
 from mine.health.codes import Action, resolve
 from mine.health.findings import Findings
 from mine.health.history import History
+from mine.health.ignore import Ignore
 from mine.health.monitor import Monitor
+from mine.health.trainer_loop import TrainerLoop
 
 
 class GradientHealth(Callback):
@@ -25,11 +26,17 @@ class GradientHealth(Callback):
     Args:
         checks: "raise", "warn" or "off", by code. By default faults raise GradientHealthError and symptoms warn.
         dump_dir: where to save a batch that gave NaN. By default it is the Trainer's folder, if it uses one.
+        ignore: patterns such as "backbone.pooler.*", for parameters that are not meant to train.
     """
 
     def __init__(
-        self, checks: Mapping[str, Action] | None = None, dump_dir: str | os.PathLike[str] | None = None
+        self,
+        checks: Mapping[str, Action] | None = None,
+        dump_dir: str | os.PathLike[str] | None = None,
+        *,
+        ignore: str | Sequence[str] = (),
     ) -> None:
+        self._ignore = Ignore(ignore)
         self._actions = resolve({} if checks is None else checks)
         self._dump_dir = None if dump_dir is None else os.fspath(dump_dir)
         self._history = History()
@@ -40,14 +47,7 @@ class GradientHealth(Callback):
         """The last fit's `steps`, `skipped_steps`, `loss_scale`, `warnings` and `notes`, fit for JSON."""
         if self._monitor:
             self._monitor.tally()
-        history = self._history
-        return {
-            "steps": history.steps,
-            "skipped_steps": history.skips.total,
-            "loss_scale": history.skips.loss_scale,
-            "warnings": deepcopy(list(history.warnings.values())),
-            "notes": list(history.notes),
-        }
+        return self._history.summary()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values. It raises if the weights are not finite, so that they never replace a good checkpoint."""
@@ -71,18 +71,20 @@ class GradientHealth(Callback):
         if not _holds_whole_gradients(trainer.strategy):
             findings.note(f"no check can run under {type(trainer.strategy).__name__}. Check on one device or DDP.")
         elif findings.wants(*self._actions):
-            self._monitor = Monitor(trainer, pl_module, history, findings, self._dump_dir)
+            loop = TrainerLoop(trainer, pl_module, self._dump_dir)
+            scaler = getattr(trainer.precision_plugin, "scaler", None)
+            self._monitor = Monitor(loop, scaler, history, findings, self._ignore)
             self._monitor.check_state()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self._monitor:
-            self._monitor.begin_batch(batch, batch_idx)
+            self._monitor.begin_batch()
+            self._monitor.audit.see_inputs(batch)
+            self._monitor.incidents.keep(self._history.steps, batch_idx, batch)
 
     def on_before_backward(self, trainer: Trainer, pl_module: LightningModule, loss: Tensor) -> None:
         if self._monitor:
-            self._monitor.guard.see_loss(loss)
-            if self._monitor.audit.active:
-                self._monitor.audit.leaves.before_backward(loss)
+            self._monitor.before_backward(loss)
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._monitor:
@@ -106,6 +108,7 @@ class GradientHealth(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._monitor:
+            self._monitor.audit.cancel()
             self._monitor.end_fit()
             self._monitor.close()
             self._monitor = None

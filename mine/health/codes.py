@@ -17,15 +17,17 @@ FAULTS = (
 )
 SYMPTOMS = ("exploding_gradient", "vanishing_gradient", "muted_gradient", "gem_at_bound")
 CODES = FAULTS + SYMPTOMS
+# Only the user's own training can have these, so the config has no keys for them. They warn by default.
+LOOP_CODES = ("detached_backbone", "zero_learning_rate")
 
 
 def resolve(checks: Mapping[str, Action]) -> dict[str, Action]:
-    """An action for every code: the one in `checks`, or else "raise" for a fault and "warn" for a symptom."""
+    """`checks`, with "raise" for each fault and "warn" for each symptom that it leaves out."""
     if not isinstance(checks, Mapping):
         raise InputError(f"checks must map codes to actions, such as {{'no_gradient': 'warn'}}, not {checks!r}.")
     for code, action in checks.items():
-        if code not in CODES:
-            raise InputError(f"There is no health check {code!r}. Choose from: {', '.join(CODES)}.")
+        if code not in CODES + LOOP_CODES:
+            raise InputError(f"There is no health check {code!r}. Choose from: {', '.join(CODES + LOOP_CODES)}.")
         if action not in get_args(Action):
             raise InputError(f"The health check {code} cannot be {action!r}. Choose 'raise', 'warn' or 'off'.")
-    return {code: checks.get(code, "raise" if code in FAULTS else "warn") for code in CODES}
+    return {**dict.fromkeys(FAULTS, "raise"), **dict.fromkeys(SYMPTOMS, "warn"), **checks}

@@ -42,7 +42,7 @@ class Findings:
     aloud: bool
 
     def wants(self, *codes: str) -> bool:
-        return any(self.actions[code] != "off" for code in codes)
+        return any(self.actions.get(code) != "off" for code in codes)
 
     def is_news(self, code: str, subject: str) -> bool:
         return self.wants(code) and f"{code}:{subject}" not in self.warnings
@@ -51,7 +51,7 @@ class Findings:
         if not self.is_news(finding.code, finding.subject):
             return
         message = f"Step {step}: {finding.message}"
-        if finding.fatal and self.actions[finding.code] == "raise":
+        if finding.fatal and self.actions.get(finding.code) == "raise":
             raise GradientHealthError(finding.code, message)
         self.warnings[f"{finding.code}:{finding.subject}"] = {"code": finding.code, "step": step, "message": message}
         if self.aloud:

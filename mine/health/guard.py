@@ -78,13 +78,13 @@ class Guard:
         self._optimizers: list[Optimizer] = []
         self._hooks: list[Any] = []
         self._measured: dict[int, Reading] = {}
-        self._replaying = False
+        self.is_replaying = False
 
     def watch(self, optimizer: Optimizer) -> int:
         """The optimizer's number, hooking it if it is new."""
         if optimizer not in self._optimizers:
             self._optimizers.append(optimizer)
-            if _takes_hooks(optimizer):
+            if takes_hooks(optimizer):
                 self._hooks.append(optimizer.register_step_pre_hook(self._before_step))
         return self._optimizers.index(optimizer)
 
@@ -97,11 +97,11 @@ class Guard:
     @contextmanager
     def replaying(self) -> Iterator[None]:
         """Inside, no step is recorded or taken."""
-        self._replaying = True
+        self.is_replaying = True
         try:
             yield
         finally:
-            self._replaying = False
+            self.is_replaying = False
 
     def see_loss(self, loss: Tensor) -> None:
         """Add up the losses of one step, of which gradient accumulation makes several."""
@@ -131,7 +131,7 @@ class Guard:
         )
         self.readings.append(reading)
         self._measured[id(optimizer)], self._loss_used = reading, True
-        if not _takes_hooks(optimizer):
+        if not takes_hooks(optimizer):
             self._stop_if_bad(optimizer)
 
     def _norms(self, gradients: list[Tensor | None]) -> list[Tensor]:
@@ -161,7 +161,7 @@ class Guard:
         return args[:1], {**kwargs, "closure": closure_then_check}
 
     def _stop_if_bad(self, optimizer: Optimizer) -> None:
-        if self._replaying:
+        if self.is_replaying:
             return optimizer.zero_grad(set_to_none=True)
         if id(optimizer) not in self._measured:
             self.measure(optimizer)
@@ -175,7 +175,7 @@ class Guard:
         return None
 
 
-def _takes_hooks(optimizer: Optimizer) -> bool:
+def takes_hooks(optimizer: Optimizer) -> bool:
     """Wrappers such as Lookahead often skip Optimizer.__init__, which sets the hooks up."""
     return "_optimizer_step_pre_hooks" in vars(optimizer)
 

@@ -21,6 +21,15 @@ class History:
     warnings: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def summary(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "skipped_steps": self.skips.total,
+            "loss_scale": self.skips.loss_scale,
+            "warnings": deepcopy(list(self.warnings.values())),
+            "notes": list(self.notes),
+        }
+
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 

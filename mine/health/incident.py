@@ -4,31 +4,27 @@ import dataclasses
 import math
 from collections import Counter, deque
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.fabric.utilities.cloud_io import get_filesystem
-from lightning.pytorch import LightningModule, Trainer
+from fsspec.core import url_to_fs
 from torch import Tensor
 
 from mine.health.findings import Finding, listed
 from mine.health.locate import tensors_in
-from mine.health.replay import Visit, random_state, replay
+from mine.health.loop import Loop, Visit
+from mine.health.replay import random_state, replay
 
 FORMAT_VERSION = 1
 KEPT_BYTES = 64 * 2**20
+RESIZE_EVERY = 10  # batches
 
 FIX = (
     "Keep that operation's inputs in its domain (clamp before log, sqrt, pow or a division, and use logsumexp for "
     "sums of exp), clean the data, or lower the learning rate."
 )
 FP16_FIX = "If only fp16 is affected, run that part under torch.autocast(enabled=False), or train in bf16."
-NOT_REPRODUCED = (
-    "A replay of the batch was finite, so the fault depends on the step, the loss scale, or a gradient too large "
-    "to square."
-)
 
 
 class Account(NamedTuple):
@@ -41,65 +37,59 @@ class Account(NamedTuple):
 class Incidents:
     """Keeps the batches whose steps have not been judged yet, and investigates the bad ones."""
 
-    def __init__(self, trainer: Trainer, model: LightningModule, dump_dir: str | None) -> None:
-        self.trainer, self.model, self.dump_dir = trainer, model, dump_dir
+    def __init__(self, loop: Loop, steps: int) -> None:
+        """`steps` is how many may pass before a step is judged."""
+        self.loop, self.steps = loop, steps
         self.visits: deque[Visit] = deque(maxlen=1)
-        self._device = model.device
+        self._batches = 0
 
     def keep(self, step: int, batch_idx: int, batch: Any) -> None:
-        self.visits.append(Visit(step, batch_idx, batch, random_state(self._device)))
+        if self._batches % RESIZE_EVERY == 0:
+            size = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
+            room = min(self.steps * self.loop.batches_per_step, KEPT_BYTES // max(size, 1))
+            self.visits = deque(self.visits, maxlen=max(1, room))
+        self._batches += 1
+        self.visits.append(Visit(step, batch_idx, batch, random_state(self.loop.device)))
 
-    def make_room(self, batch: Any, batches: int) -> None:
-        """Keep the last `batches` batches, or as many of this size as fit in KEPT_BYTES."""
-        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors_in(batch))
-        self.visits = deque(self.visits, maxlen=max(1, min(batches, KEPT_BYTES // max(size, 1))))
-
-    def explain(self, finding: Finding, step: int, norms: Mapping[str, float | None]) -> Finding:
+    def explain(self, finding: Finding, step: int, norms: Mapping[str, float | None], scaled: bool) -> Finding:
         """The finding, with its source and fix. All ranks call this together."""
         names = [name for name, norm in norms.items() if norm is not None and not math.isfinite(norm)]
         reached = f" It reached the gradient of {listed(names, 3)}." if names else ""
-        accounts = self._gather(self._investigate(step, self._folder()))
-        fp16 = f" {FP16_FIX}" if getattr(self.trainer.precision_plugin, "scaler", None) is not None else ""
+        accounts = self._gather(self._investigate(step, self.loop.folder()))
+        fp16 = f" {FP16_FIX}" if scaled else ""
         return dataclasses.replace(finding, message=f"{finding.message}{reached} {_tell(accounts)} {FIX}{fp16}")
 
     def _investigate(self, step: int, folder: str | None) -> Account:
+        if not self.visits:
+            return Account(None, "The batch was not replayed, as no call of model(...) was seen outside compiled code.")
         visits = [visit for visit in self.visits if visit.step == step]
-        if self.trainer.world_size > 1:  # the model may hold collectives, so each rank replays exactly once
+        if self.loop.world_size > 1:  # the model may hold collectives, so each rank replays exactly once
             visits = visits[-1:] or [self.visits[-1]]
         if not visits:
             return Account(None, "The batch was too large to keep, so it was not replayed.")
         for visit in visits:
             try:
-                source = replay(self.trainer, self.model, visit)
+                source = replay(self.loop, visit)
             except Exception as error:  # the diagnosis must not hide the fault that it explains
                 return Account(None, f"A replay of the batch failed with {error!r}. {self._save(visit, folder)}")
             if source:
                 return Account(source, self._save(visit, folder))
-        return Account(None, f"{NOT_REPRODUCED} {self._save(visits[-1], folder)}")
+        return Account(None, f"{self.loop.not_reproduced} {self._save(visits[-1], folder)}")
 
     def _gather(self, own: Account) -> list[Account]:
-        everyone = [own] * self.trainer.world_size
+        everyone = [own] * self.loop.world_size
         if len(everyone) > 1:
             torch.distributed.all_gather_object(everyone, own)
         return everyone
 
-    def _folder(self) -> str | None:
-        """Where the Trainer already writes. A Trainer that writes nothing gets no file from us either."""
-        trainer = self.trainer
-        if self.dump_dir is not None:
-            return self.dump_dir
-        if trainer.loggers or trainer.checkpoint_callbacks or Path(trainer.default_root_dir) != Path.cwd():
-            return trainer.log_dir or trainer.default_root_dir
-        return None
-
     def _save(self, visit: Visit, folder: str | None) -> str:
         if folder is None:
             return "The batch was not saved, as this run has no output folder."
-        rank = f"_rank{self.trainer.global_rank}" if self.trainer.world_size > 1 else ""
+        rank = f"_rank{self.loop.rank}" if self.loop.world_size > 1 else ""
         path = f"{folder}/bad_batch_step{visit.step}{rank}.pt"
-        record = {"format_version": FORMAT_VERSION, **vars(visit), "state_dict": self.model.state_dict()}
+        record = {"format_version": FORMAT_VERSION, **vars(visit), "state_dict": self.loop.model.state_dict()}
         try:
-            files = get_filesystem(path)
+            files, _ = url_to_fs(path)
             files.makedirs(folder, exist_ok=True)
             with files.open(path, "wb") as file:
                 torch.save(_plain(record), file)

@@ -12,7 +12,8 @@ from torch.optim import Optimizer
 
 from mine.health import graph
 from mine.health.findings import Finding, listed
-from mine.health.locate import attribute_name, clean, tensors_in
+from mine.health.ignore import Ignore, how_to_ignore
+from mine.health.locate import attribute_name, clean, parameter_names, tensors_in
 from mine.health.suspects import Suspects
 
 
@@ -32,8 +33,8 @@ class LeafAudit:
         offsets: the ids of the leaves that are added to something just as they are, like a bias.
     """
 
-    def __init__(self, model: nn.Module) -> None:
-        self.model = model
+    def __init__(self, model: nn.Module, ignore: Ignore) -> None:
+        self.model, self.ignore = model, ignore
         self.suspects: Suspects[Stray] = Suspects()
         self.offsets: set[int] = set()
         self._leaves: dict[int, Tensor] = {}
@@ -42,9 +43,11 @@ class LeafAudit:
         self._in_backward = False
         self._hooks: list[Any] = []
 
-    def begin(self, batch: Any) -> None:
+    def see_inputs(self, batch: Any) -> None:
         inputs = [tensor for tensor in tensors_in(batch) if tensor.requires_grad]
-        self._inputs = {id(tensor): tensor for tensor in inputs} | graph.leaves(tensor.grad_fn for tensor in inputs)
+        self._inputs |= {id(tensor): tensor for tensor in inputs} | graph.leaves(tensor.grad_fn for tensor in inputs)
+
+    def begin(self) -> None:
         self._hooks = [
             case.evidence.tensor.register_hook(partial(self._on_gradient, key))
             for key, case in self.suspects.open.items()
@@ -96,10 +99,10 @@ class LeafAudit:
     def verdicts(self, patience: int) -> list[Finding]:
         # A tensor that has moved is being updated by hand.
         stuck = [stray for stray in self.suspects.verdicts(patience) if _fingerprint(stray.tensor) == stray.first_value]
-        forgotten = [stray.name for stray in stuck if stray.name is not None]
+        forgotten = [stray.name for stray in stuck if stray.name is not None and stray.name not in self.ignore]
         unregistered = sorted({self._describe(stray.tensor) for stray in stuck if stray.name is None})
         findings = [_unregistered(unregistered)] if unregistered else []
-        return findings + ([_not_in_optimizer(forgotten)] if forgotten else [])
+        return findings + ([_not_in_optimizer(forgotten, self.model)] if forgotten else [])
 
     def _describe(self, tensor: Tensor) -> str:
         return attribute_name(self.model, tensor) or f"a tensor of shape {tuple(tensor.shape)}"
@@ -122,11 +125,12 @@ def _unregistered(names: list[str]) -> Finding:
     )
 
 
-def _not_in_optimizer(names: list[str]) -> Finding:
+def _not_in_optimizer(names: list[str], model: nn.Module) -> Finding:
     return Finding(
         "not_in_optimizer",
         names[0],
-        f"{listed(names)} gets a gradient but is in no optimizer, so it never changes. It was left out in "
-        "configure_optimizers, or made or replaced after that. Give it to an optimizer or, if it should stay "
-        "fixed, call .requires_grad_(False).",
+        f"{listed(names)} gets a gradient but is in no optimizer, so it never changes. It was left out when "
+        "the optimizer was made (in Lightning, in configure_optimizers), or made or replaced after that. Give it to an "
+        "optimizer or, if it should stay fixed, call .requires_grad_(False). "
+        + how_to_ignore(names, parameter_names(model).values()),
     )

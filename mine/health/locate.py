@@ -46,6 +46,11 @@ def module_names(model: nn.Module) -> dict[int, str]:
     return {id(module): clean(name) or type(module).__name__ for name, module in model.named_modules()}
 
 
+def parameter_names(model: nn.Module) -> dict[int, str]:
+    """Each parameter's name, by its id."""
+    return {id(parameter): clean(name) for name, parameter in model.named_parameters()}
+
+
 def attribute_name(model: nn.Module, tensor: Tensor) -> str | None:
     """Where a tensor that is no registered parameter hangs on the model, such as `pool.p` or `layers[0].weight`."""
 

@@ -3,17 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 
 from mine.health import guard, quiet
 from mine.health.audit import Audit
-from mine.health.findings import Finding, Findings
+from mine.health.findings import Finding, Findings, listed
 from mine.health.guard import Guard, Reading
 from mine.health.history import History
+from mine.health.ignore import Ignore
 from mine.health.incident import Incidents
-from mine.health.locate import clean
+from mine.health.locate import parameter_names
+from mine.health.loop import Loop
 from mine.health.metrics import norm_metrics
+from mine.health.rates import RateWatch
 from mine.health.state import StateWatch
 from mine.health.trends import FAINT, Trend
 
@@ -24,48 +26,52 @@ SHORTEST_FIT = 10  # steps; a fit of at least this many is judged at its end on 
 class Monitor:
     """Made when training starts. Steps are measured by the guard, counted in `tally`, and acted on in `settle`."""
 
-    def __init__(
-        self, trainer: Trainer, model: LightningModule, history: History, findings: Findings, dump_dir: str | None
-    ) -> None:
-        self.trainer, self.model, self.history, self.findings = trainer, model, history, findings
-        scaler = getattr(trainer.precision_plugin, "scaler", None)
+    def __init__(self, loop: Loop, scaler: Any, history: History, findings: Findings, ignore: Ignore) -> None:
+        self.loop, self.model, self.history, self.findings, self.ignore = loop, loop.model, history, findings, ignore
         scaler = scaler if scaler is not None and scaler.is_enabled() else None
-        self.guard = Guard(trainer.strategy.root_device, scaler, trainer.world_size > 1, findings.wants("non_finite"))
-        self.audit = Audit(model, findings)
-        self.state = StateWatch(model)
-        self.incidents = Incidents(trainer, model, dump_dir)
+        self.guard = Guard(loop.device, scaler, loop.world_size > 1, findings.wants("non_finite"))
+        self.audit = Audit(self.model, findings, ignore)
+        self.state = StateWatch(self.model)
+        self.rates = RateWatch(self.model, ignore)
+        self.incidents = Incidents(loop, 1 if guard.reading_is_free(loop.device) else LOOK_EVERY)
         self._names: dict[int, str] = {}
         self._latest: dict[int, Reading] = {}  # each optimizer's last good step
         self._alarms: list[tuple[Finding, Reading]] = []
         self._last_bad: Reading | None = None
         self._batches = 0
-        self._log_every: int = trainer.log_every_n_steps  # type: ignore[attr-defined]
         self._logged_step = -1
+        names = list(parameter_names(self.model).values())
+        if unmatched := ignore.unmatched(names):
+            findings.note(f"in ignore=, {listed(unmatched)} matches no parameter. Names look like {names[:1]}.")
 
-    def begin_batch(self, batch: Any, batch_idx: int) -> None:
+    def begin_batch(self) -> None:
         self.guard.step, self.guard.stepped = self.history.steps, False
         if self._batches % LOOK_EVERY == 0:
-            for optimizer in self.trainer.optimizers:
+            for optimizer in self.loop.optimizers:
                 self.guard.watch(optimizer)
-            steps_in_flight = 1 if guard.reading_is_free(self.guard.device) else LOOK_EVERY
-            self.incidents.make_room(batch, steps_in_flight * self.trainer.accumulate_grad_batches)
             self.state.remember_statistics()
         self._batches += 1
-        self.incidents.keep(self.history.steps, batch_idx, batch)
-        self.audit.begin(batch, any(trend.quiet for trend in self.history.trends.values()))
+        self.audit.begin(any(trend.quiet for trend in self.history.trends.values()))
+
+    def before_backward(self, loss: Tensor) -> None:
+        self.guard.see_loss(loss)
+        self.audit.before_backward(loss)
 
     def end_batch(self) -> None:
         step = self.guard.step
-        self._report(self.audit.end(self.trainer.optimizers), step)
+        self._report(self.audit.end(self.loop.optimizers), step)
         if not self.guard.stepped:
             return  # gradients are still accumulating
         self.history.steps = step + 1
         look = self.history.steps % LOOK_EVERY == 0
-        log = self._log_every > 0 and self.history.steps % self._log_every == 0
+        log = self.loop.log_every > 0 and self.history.steps % self.loop.log_every == 0
+        self.rates.record(self.loop.optimizers, step, may_read=look)
+        for reading in self.guard.readings[-len(self.loop.optimizers) :]:
+            self.audit.spares.see_step(reading)
         if look or log or not self.guard.waiting:
             self.settle()
         if look:
-            self._report(self.state.symptoms(), step)
+            self._report(self.state.symptoms() + self.rates.verdicts(self.loop.optimizers, step, quiet.PATIENCE), step)
         if self.history.steps % (4 * LOOK_EVERY) == 0:
             self.check_state()
         if log:
@@ -80,6 +86,7 @@ class Monitor:
             self._explain(finding, self._last_bad)
         if SHORTEST_FIT <= self.history.steps <= quiet.PATIENCE:
             self._report(self.audit.verdicts(SHORTEST_FIT - 2), step)
+            self._report(self.rates.verdicts(self.loop.optimizers, step, self.history.steps), step)
         for index, trend in self.history.trends.items():
             if index in self._latest and SHORTEST_FIT <= trend.steps < quiet.PATIENCE:
                 self._report(self._judge_quiet(self._latest[index], trend.steps), step)
@@ -123,8 +130,9 @@ class Monitor:
 
     def _explain(self, finding: Finding, reading: Reading) -> None:
         if self.findings.is_news(finding.code, finding.subject):
+            norms = self._named(reading, reading.norms())
             with self.guard.replaying():
-                finding = self.incidents.explain(finding, reading.step, self._named(reading, reading.norms()))
+                finding = self.incidents.explain(finding, reading.step, norms, self.guard.scaler is not None)
             if finding.fatal:
                 self._log(self.history.steps - 1)
             self.findings.report(finding, reading.step)
@@ -134,8 +142,7 @@ class Monitor:
         parameters, trend = self._named(reading, reading.parameters), self.history.trends[reading.optimizer]
         if trend.converged and abs(reading.loss) < FAINT:
             return []  # an exact fit, or a hinge loss with every margin met
-        blocked, offsets = self.audit.functions.blocked, self.audit.leaves.offsets
-        return quiet.judge_quiet(self.model, parameters, trend, steps, blocked, offsets)
+        return quiet.judge_quiet(self.model, parameters, trend, steps, self.audit, self.ignore, self.findings)
 
     def _report(self, findings: Iterable[Finding], step: int) -> None:
         for finding in findings:
@@ -151,10 +158,10 @@ class Monitor:
 
     def _learn_names(self, optimizer: int, parameters: list[nn.Parameter]) -> None:
         self._names |= {id(p): f"optimizer{optimizer}.tensor{index}" for index, p in enumerate(parameters)}
-        self._names |= {id(p): clean(name) for name, p in self.model.named_parameters()}
+        self._names |= parameter_names(self.model)
 
     def _log(self, step: int) -> None:
-        if not self.trainer.loggers or not self.trainer.is_global_zero or step == self._logged_step:
+        if not self.loop.logs or step == self._logged_step:
             return
         self._logged_step, skips = step, self.history.skips
         recent = [reading for reading in self._latest.values() if step - reading.step < LOOK_EVERY]
@@ -162,5 +169,4 @@ class Monitor:
         metrics["health/skipped_steps"] = float(skips.total)
         if skips.loss_scale is not None:
             metrics["health/loss_scale"] = skips.loss_scale
-        for logger in self.trainer.loggers:
-            logger.log_metrics(metrics, step=step)
+        self.loop.log(metrics, step)

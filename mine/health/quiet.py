@@ -1,11 +1,13 @@
 """Why a parameter's gradient stays missing, zero or tiny, and whether that is a fault."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 
 from torch import nn
 
-from mine.health.findings import Finding, listed
-from mine.health.locate import clean, stored_values
+from mine.health.audit import Audit
+from mine.health.findings import Finding, Findings, listed
+from mine.health.ignore import Ignore, how_to_ignore, patterns_for
+from mine.health.locate import clean, parameter_names, stored_values
 from mine.health.trends import FAINT, MISSING, Trend
 
 PATIENCE = 40  # steps; a zero-initialised layer keeps the gradient from those before it for the first few
@@ -16,25 +18,35 @@ def judge_quiet(
     parameters: Mapping[str, nn.Parameter],
     trend: Trend,
     steps: int,
-    blocked: Mapping[int, str],
-    offsets: Set[int],
+    audit: Audit,
+    ignore: Ignore,
+    findings: Findings,
 ) -> list[Finding]:
     """Findings for those of one optimizer's `parameters` that have been quiet for `steps` steps.
 
-    `blocked` and `offsets` are what the audits of Functions and of leaves know of each parameter's id.
+    Spare parts are no finding, and get a note.
     """
+    blocked, offsets, everything = audit.functions.blocked, audit.leaves.offsets, parameter_names(model).values()
     peaks = {name: peak for name, (count, peak) in trend.quiet.items() if count >= steps and name in parameters}
     loud = [name for name in parameters if name not in peaks]
     in_eval = {clean(name) for name, module in model.named_modules() if not module.training and model.training}
     never: list[str] = []
     stopped: list[str] = []
     faint: list[str] = []
+    spare: list[str] = []
+    detached: list[str] = []
     for name, peak in peaks.items():
+        if name in ignore:
+            continue
         parameter, module = parameters[name], name.rpartition(".")[0]
         module_learns = any(other.startswith(f"{module}." if module else "") for other in loud)
         is_offset = "bias" in name.rpartition(".")[2] or id(parameter) in offsets
+        if peak == MISSING and id(parameter) in audit.spares.spare and name not in trend.worked:
+            spare.append(name)
+            continue
         if peak == MISSING and module in in_eval:
-            continue  # frozen by eval mode and no_grad, as in Lightning's recipe for transfer learning
+            detached.append(name)  # perhaps frozen by eval mode and no_grad, as in Lightning's recipe
+            continue
         if peak == 0 and is_offset and module_learns and id(parameter) not in blocked:
             continue  # the loss ignores shifts, as Donsker-Varadhan does, and the gradient cancels exactly
         if peak > 0 or _norm_underflows(parameter):
@@ -50,10 +62,15 @@ def judge_quiet(
         state = "has been missing" if missing else "has been zero"
         span = "since training began" if fatal else f"for the last {steps} steps"
         message = f"the gradient of {listed(names)} {state} {span}, so it does not train. {_cause(missing, blocker)}"
-        return [Finding("no_gradient", names[0], message, fatal)]
+        return [Finding("no_gradient", names[0], f"{message} {how_to_ignore(names, everything)}", fatal)]
+
+    if spare and findings.wants("no_gradient"):
+        parts = listed([pattern.removesuffix(".*") for pattern in patterns_for(spare, everything)])
+        findings.note(f"{parts} is a spare part of a library's model: the loss does not use it, so it does not train.")
 
     # A part that has trained before may be resting by design, as when tasks take turns.
-    return no_gradient(never, fatal=True) + no_gradient(stopped, fatal=False) + _vanishing(faint, steps)
+    found = no_gradient(never, fatal=True) + no_gradient(stopped, fatal=False)
+    return found + _detached(detached, everything) + _vanishing(faint, steps)
 
 
 def _norm_underflows(parameter: nn.Parameter) -> bool:
@@ -72,6 +89,18 @@ def _cause(missing: bool, blocker: str | None) -> str:
         "Something flat stands between it and the loss: a dead ReLU, a clamp, round() or a factor of 0. "
         "Remove that, change the initialisation, or freeze it with .requires_grad_(False)."
     )
+
+
+def _detached(names: list[str], everything: Iterable[str]) -> list[Finding]:
+    if not names:
+        return []
+    parts = listed([pattern.removesuffix(".*") for pattern in patterns_for(names, everything)])
+    message = (
+        f"{parts} is in the optimizer, but it is in eval mode and gets no gradient, so it does not train. Its output "
+        "is detached, computed under torch.no_grad(), or unused. To train it, keep the output attached and call "
+        f".train(). To freeze it, call .requires_grad_(False). {how_to_ignore(names, everything)}"
+    )
+    return [Finding("detached_backbone", names[0], message)]
 
 
 def _vanishing(names: list[str], steps: int) -> list[Finding]:

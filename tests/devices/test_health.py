@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import mine
-from tests.health.helpers import Double, Net, assert_healthy, assert_same_weights, batches, codes, fit, fused
+from tests.health.helpers import Double, Net, assert_healthy, assert_same_weights, batches, codes, fit, fused, watch
 
 GPU = {"accelerator": "cuda", "devices": 1}
 PRECISIONS = ["32-true", "bf16-mixed", "16-mixed"]
@@ -39,6 +39,18 @@ def test_a_nan_is_traced_and_its_batch_opens_on_a_cpu(precision, optimizer, tmp_
     saved = torch.load(min(tmp_path.rglob("bad_batch*.pt")), weights_only=True)
     assert all(tensor.is_cpu for tensor in (*saved["batch"], *saved["state_dict"].values()))
     assert saved["random_state"].keys() == {"cpu", "cuda"}
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("optimizer", [None, fused])
+def test_a_plain_loop_skips_a_bad_step(optimizer, scaled):
+    model = Net(optimizer=optimizer).cuda()
+    summary = watch(
+        model, batches(24, [5]), accumulate=2, scaler=torch.amp.GradScaler(init_scale=8) if scaled else None
+    )
+    assert (summary["steps"], summary["skipped_steps"], codes(summary)) == (12, 1, ["non_finite"])
+    assert "the batch already held NaN" in summary["warnings"][0]["message"]
+    assert all(weight.isfinite().all() for weight in model.parameters())
 
 
 def test_a_weight_without_a_gradient_is_named():

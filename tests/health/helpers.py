@@ -1,6 +1,7 @@
 """Small Lightning models that know nothing of mine, and a quick way to train them."""
 
 import warnings
+from contextlib import nullcontext
 
 import lightning.pytorch as pl
 import torch
@@ -8,7 +9,7 @@ from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import MixedPrecision
 from torch import nn
 
-from mine import GradientHealth
+from mine import GradientHealth, watch_gradients
 from mine.health.findings import GradientHealthWarning
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
@@ -41,6 +42,9 @@ class Net(pl.LightningModule):
         hidden = self.middle(self, hidden) if self.middle else hidden
         loss = nn.functional.mse_loss(self.head(hidden).float(), y)
         return self.finish(self, loss) if self.finish else loss
+
+    def forward(self, batch):
+        return self.loss(batch)
 
     def training_step(self, batch, batch_idx):
         self.index = batch_idx
@@ -121,6 +125,26 @@ def fit(model, data=None, health=None, callbacks=(), **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GradientHealthWarning)
         trainer(health, *callbacks, **options).fit(model, Batches(data or batches()))
+    return health.summary()
+
+
+def watch(model, data=None, accumulate=1, scaler=None, watched=True, **options):
+    """As `fit`, in a plain loop. With a scaler it runs in fp16."""
+    optimizer, device = model.configure_optimizers(), model.device
+    health = watch_gradients(model, optimizer, **options)
+    with warnings.catch_warnings(), health if watched else nullcontext():
+        warnings.simplefilter("ignore", GradientHealthWarning)
+        for model.index, batch in enumerate(data or batches()):
+            with torch.autocast(device.type, torch.float16, enabled=scaler is not None):
+                loss = model(tuple(part.to(device) for part in batch)) / accumulate
+            (scaler.scale(loss) if scaler else loss).backward()
+            if (model.index + 1) % accumulate == 0:
+                if scaler:
+                    scaler.step(optimizer)
+                    scaler.update()
+                else:
+                    optimizer.step()
+                optimizer.zero_grad()
     return health.summary()
 
 

@@ -15,9 +15,10 @@ def test_a_bad_step_on_one_rank_is_skipped_on_all(tmp_path):
 
     for name in ("bad batch", "no read-back"):
         assert first[name]["weights"] == pytest.approx(first["left out"]["weights"], abs=1e-6)
-    for name in ("bad batch", "no read-back", "infinite loss", "nan gradient"):
+    for name in ("bad batch", "no read-back", "infinite loss", "nan gradient", "plain loop"):
         assert first[name]["skipped_steps"] == 1
-    for name, source in {"bad batch": "the batch", "nan gradient": "`sqrt`", "fp16": "`add`"}.items():
+    sources = {"bad batch": "the batch", "plain loop": "the batch", "nan gradient": "`sqrt`", "fp16": "`add`"}
+    for name, source in sources.items():
         (warning,) = first[name]["warnings"]
         assert "rank 1" in warning["message"] and source in warning["message"], warning
 

@@ -95,7 +95,7 @@ def trains_only(*names):
 MODELS = {
     "frozen layers": lambda: with_block(Block().requires_grad_(False), body=nn.Linear(4, 8).requires_grad_(False)),
     "frozen by eval and no_grad": lambda: with_block(
-        Block().eval(), lambda block, h: h + torch.no_grad()(block)(h), optimizer=fused
+        Block().eval(), lambda block, h: h + torch.no_grad()(block)(h), optimizer=trains_only("body", "head")
     ),
     "fused optimizer": lambda: with_block(optimizer=fused),
     "two optimizers": TwoOptimizers,

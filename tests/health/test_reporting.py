@@ -10,7 +10,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 
 from mine import GradientHealth, InputError
-from mine.health.codes import CODES
+from mine.health.codes import CODES, LOOP_CODES
 from mine.health.metrics import MOST_CURVES, norm_metrics
 from tests.health.helpers import PRECISIONS, Batches, Net, Recorder, batches, codes, fit, fused, trainer
 
@@ -82,6 +82,6 @@ def test_state_of_another_format_is_refused():
         GradientHealth().load_state_dict({"format_version": 2})
 
 
-@pytest.mark.parametrize("code", CODES)
+@pytest.mark.parametrize("code", CODES + LOOP_CODES)
 def test_the_manual_has_a_section_for_each_code(code):
     assert f"### `{code}`" in (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()

@@ -40,6 +40,25 @@ def pooled(pull):
     return Net(middle, lambda net, loss: loss + pull * net.pool.p, optimizer, pool=GeM(p=1.1))
 
 
+def in_eval(cut):
+    torch.manual_seed(0)
+    return Net(lambda net, h: h + cut(net.backbone(h)), backbone=nn.Linear(8, 8).eval())
+
+
+def at_rate(rate):
+    """The body's learning rate follows `rate(step)`."""
+
+    def optimizer(net):
+        net.adam = torch.optim.Adam([{"params": part.parameters()} for part in (net.body, net.head)])
+        return net.adam
+
+    def finish(net, loss):
+        net.adam.param_groups[0]["lr"] = rate(net.index)
+        return loss
+
+    return Net(finish=finish, optimizer=optimizer)
+
+
 # name: code, what the message must say, the model with the symptom, and its twin
 CASES = {
     "sudden growth": (
@@ -69,6 +88,24 @@ CASES = {
     "deep sigmoids": ("vanishing_gradient", "`stack.0.weight`", lambda: deep(nn.Sigmoid, 14), lambda: deep(nn.Tanh, 8)),
     "lagging average": ("muted_gradient", "`average`", lambda: spiked(30), lambda: spiked(3)),
     "exponent at 1": ("gem_at_bound", "`pool`", lambda: pooled(10), lambda: pooled(-10)),
+    "detached in eval mode": (
+        "detached_backbone",
+        "`backbone` is in the optimizer",
+        lambda: in_eval(torch.detach),
+        lambda: in_eval(torch.clone),
+    ),
+    "rate of 0": (
+        "zero_learning_rate",
+        'ignore=["body.*"]',
+        lambda: at_rate(lambda step: 0.0),
+        lambda: at_rate(lambda step: 1e-4 * ((step + 1) % 10)),
+    ),
+    "rate of 0 in a tensor": (
+        "zero_learning_rate",
+        "`body.weight`",
+        lambda: at_rate(lambda step: torch.tensor(1e-3 * (step < 5))),
+        lambda: at_rate(lambda step: torch.tensor(1e-3 * (step > 25))),
+    ),
 }
 
 
@@ -84,6 +121,14 @@ def test_the_symptom_is_warned_of_once(name):
 @pytest.mark.parametrize("name", CASES)
 def test_the_twin_is_healthy(name):
     assert_healthy(fit(CASES[name][3]()))
+
+
+@pytest.mark.parametrize("name", ["detached in eval mode", "rate of 0"])
+def test_a_short_fit_is_warned_at_its_end_unless_told_not_to(name):
+    code, _, faulty, _ = CASES[name]
+    assert codes(fit(faulty(), batches(12))) == [code]
+    for health in (GradientHealth({code: "off"}), GradientHealth(ignore=["b*"])):
+        assert_healthy(fit(faulty(), batches(12), health), steps=12)
 
 
 def test_a_warning_reaches_the_user():

@@ -5,7 +5,7 @@ import sys
 import torch
 from lightning.pytorch.strategies import DDPStrategy
 
-from mine import EMALogMeanExp, GradientHealth, GradientHealthError
+from mine import EMALogMeanExp, GradientHealth, GradientHealthError, watch_gradients
 from mine.health import guard
 from tests.health.helpers import Net, batches, fit, fused
 from tests.ranks import be_a_rank
@@ -22,6 +22,17 @@ def train(data, finish=None, **options):
     return outcome | {"weights": torch.cat([parameter.flatten() for parameter in model.parameters()]).tolist()}
 
 
+def plain_loop(data):
+    model = torch.nn.parallel.DistributedDataParallel(Net())
+    optimizer = model.module.configure_optimizers()
+    with watch_gradients(model, optimizer) as health:
+        for batch in data:
+            optimizer.zero_grad()
+            model(batch).backward()
+            optimizer.step()
+    return health.summary() | {"weights": torch.cat([weight.flatten() for weight in model.parameters()]).tolist()}
+
+
 def scenarios(rank):
     good = batches(14, seed=rank)
 
@@ -31,6 +42,7 @@ def scenarios(rank):
     def nan_gradient(net, loss):
         return loss + ((loss - loss).sqrt() if (rank, net.index) == (1, 3) else 0)
 
+    yield "plain loop", plain_loop(batches(14, bad=[3] if rank else [], seed=rank))
     yield "healthy", train(batches(50, seed=rank))
     yield "left out", train(good[:3] + good[4:])
     yield "bad batch", train(batches(14, bad=[3] if rank else [], seed=rank))
