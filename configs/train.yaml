@@ -52,6 +52,7 @@ evaluation:
   calibrate: true  # false: the scores are only cut to their range
   pointwise: false
   permutation_test: true  # under 1,000 rows, a test that needs no training joins the critic's
+  model_given: true  # regresses x and y on `given`, for the test and for both bounds
 
 health:  # raise, warn or "off"
   backward_not_called: raise

@@ -10,20 +10,23 @@ from lightning.pytorch.loggers import Logger
 
 from mine.cluster.devices import describe_device, job_ranks, local_device, world_size
 from mine.cluster.ranks import ALONE, Ranks
+from mine.cluster.signals import stop
 from mine.config.settings import Settings
 from mine.data.splits import make_folds
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError
 from mine.estimators.base import Split, make_estimator
 from mine.estimators.cross_fit import Estimate, cross_fit
-from mine.estimators.difference import difference, terms
+from mine.estimators.difference import difference, terms, with_predictions
 from mine.result import Result
 from mine.statistics.blocks import Blocking
+from mine.statistics.conditional import ConditionalTest, conditional_test
 from mine.statistics.diagnostics import ScoreHistogram
 from mine.statistics.entropy import entropy_ceiling
 from mine.statistics.held_out import by_row
 from mine.statistics.inference import StandardError, rotation_p_value, units
 from mine.statistics.permutation import joined_p_value
+from mine.statistics.residuals import residuals
 from mine.statistics.warnings import scarcity
 from mine.training.checkpoints import Checkpoints
 from mine.training.isolation import plain_torch
@@ -44,7 +47,11 @@ def run(
     started, ranks = time.perf_counter(), ranks or job_ranks(settings)
     estimator = make_estimator(settings)
     estimator.check(pairs)
-    asked, splits = terms(pairs), _splits(pairs, settings)
+    asked, splits, test = terms(pairs), _splits(pairs, settings), None
+    if pairs.given is not None and settings.evaluation.model_given:
+        with stop.at_once(ranks.is_first):
+            explained = residuals(pairs, settings.seed)
+            asked, test = terms(with_predictions(pairs, explained)), conditional_test(explained, pairs)
 
     is_heavy = ranks.size > len(splits) and estimator.is_bound_by_arithmetic(asked[0])
     shares_batches = is_heavy if settings.parallel == "auto" else settings.parallel == "batches"
@@ -53,7 +60,7 @@ def run(
     # No TF32 outside training: sharp scores are small differences of large products.
     with plain_torch(runtime.device), math_mode(runtime.device, tf32=False):
         found = estimate(pairs, runtime) if pairs.given is None else difference(estimate, asked, runtime)
-    return _result(found, pairs, settings, time.perf_counter() - started) if ranks.is_first else None
+    return _result(found, test, pairs, settings, time.perf_counter() - started) if ranks.is_first else None
 
 
 def describe_estimator(pairs: Pairs, settings: Settings) -> str:
@@ -93,7 +100,7 @@ def _runtime(
     )
 
 
-def _result(whole: Estimate, pairs: Pairs, settings: Settings, seconds: float) -> Result:
+def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, settings: Settings, seconds: float) -> Result:
     part = whole.less
     pointwise, influence = (
         by_row(whole.folds, name) - (by_row(part.folds, name) if part else 0) for name in ("pointwise", "influence")
@@ -103,18 +110,18 @@ def _result(whole: Estimate, pairs: Pairs, settings: Settings, seconds: float) -
     raw, error = float(pointwise.mean()), StandardError(influence, units(pairs))
     ceiling = entropy_ceiling(pairs.x, pairs.y)
     mi, low, high = (min(value, np.inf if ceiling is None else ceiling) for value in (raw, *error.interval(raw)))
-    p_value = error.p_value(raw) if part else rotation_p_value(whole.folds, settings.seed)
-    if not (part or pairs.are_independent):  # rotations keep a design that repeats, such as before and after
-        p_value = min(1.0, 2 * p_value, 2 * error.p_value(raw))
-    if not part and settings.evaluation.permutation_test:
-        p_value = joined_p_value(p_value, pairs, settings.seed)
+    if part:
+        p_value = test.joined_p_value(raw, error) if test else error.p_value(raw)
+    else:
+        p_value = _p_value(whole, error.p_value(raw), pairs, settings)
+    doubts = [*(test.warnings if test else ()), *scarcity(error.effective_units, len(pairs))]
     gaussian = [float(np.mean(own.gaussian_mi)) if own.gaussian_mi else np.nan for own in (whole, part) if own]
     series = pd.Series(pointwise, pd.Index(pairs.source_rows, name="row"), name="pointwise_mi")
     return Result(
         mi=mi,
         interval=(low, high),
         p_value=p_value,
-        warnings=[*pairs.notices, *whole.warnings, *scarcity(error.effective_units, len(pairs))],
+        warnings=[*pairs.notices, *whole.warnings, *doubts],
         rows=len(pairs),
         conditional=part is not None,
         gaussian_mi=None if np.isnan(gaussian).any() else gaussian[0] - sum(gaussian[1:]),
@@ -133,6 +140,13 @@ def _result(whole: Estimate, pairs: Pairs, settings: Settings, seconds: float) -
         device=describe_device(local_device(settings)),
         estimator=settings.estimator.name,
     )
+
+
+def _p_value(found: Estimate, t_test: float, pairs: Pairs, settings: Settings) -> float:
+    p_value = rotation_p_value(found.folds, settings.seed)
+    if not pairs.are_independent:  # rotations keep a design that repeats, such as before and after
+        p_value = min(1.0, 2 * p_value, 2 * t_test)
+    return joined_p_value(p_value, pairs, settings.seed) if settings.evaluation.permutation_test else p_value
 
 
 _NOT_FINITE = (

@@ -208,3 +208,25 @@ def test_conditioning_on_a_label_finds_nothing_that_is_not_there():
 def test_conditioning_can_reveal_information():
     a, b = np.random.default_rng(0).integers(2, size=(2, 2000))
     assert fast(a, a ^ b, given=b).bits == pytest.approx(1, abs=0.03)
+
+
+def test_within_subjects_their_levels_are_no_link():
+    subject = np.repeat(np.arange(80), 10)
+    x, y = 2 * normal(80)[subject] + normal(2, 800, seed=1)
+    result = brief(x, y, given=np.char.add("s", subject.astype(str)), groups=subject)
+    assert abs(result.mi) < 0.05 < result.p_value
+
+
+def test_beyond_the_date_a_shared_season_is_no_link():
+    day = np.arange(1000)
+    x, y = 2 * np.sin(day / 30) + day / 500 + 0.5 * normal(2, 1000)
+    null, linked = (brief(x, own, "data.time=true", given=np.datetime64("2020-01-01") + day) for own in (y, x + y))
+    assert abs(null.mi) < 0.05 < null.p_value
+    assert linked.mi == pytest.approx(np.log(2) / 2, abs=0.06) and linked.p_value < 0.001
+
+
+def test_a_curved_confounder_is_no_link():
+    z, (a, b) = np.random.default_rng(0).uniform(-1, 1, (800, 3)), normal(2, 800, seed=1)
+    level = np.cos(4 * z[:, 0]) * np.tanh(3 * z[:, 1])
+    result = brief(level + 0.2 * a, level + 0.3 * b > 0, given=z)
+    assert abs(result.mi) < 0.05 < result.p_value

@@ -111,6 +111,7 @@ class EvaluationSettings(Frozen):
     calibrate: bool
     pointwise: bool
     permutation_test: bool
+    model_given: bool
 
 
 class TrackingSettings(Frozen):

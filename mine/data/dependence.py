@@ -101,9 +101,10 @@ def _differences(feature: SampledColumn, lag: int) -> np.ndarray:
 
 def measure_gap(pairs: Pairs) -> int:
     """The lag at which every column's autocorrelation has faded, up to a twentieth of the rows."""
-    lags = [1]
-    for feature in sample_columns(pairs):
-        centred = feature.ranks - feature.ranks.mean()
-        covariance = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * len(centred))) ** 2)[: len(centred)]
-        lags.append(int(np.argmax(covariance < FADED * covariance[0])))
-    return min(max(lags), max(1, len(pairs) // 20))
+    return min(max([1, *(fading_lag(own.ranks) for own in sample_columns(pairs))]), max(1, len(pairs) // 20))
+
+
+def fading_lag(series: np.ndarray) -> int:
+    centred = series - series.mean()
+    covariance = np.fft.irfft(np.abs(np.fft.rfft(centred, 2 * len(centred))) ** 2)[: len(centred)]
+    return int(np.argmax(covariance < FADED * covariance[0]))

@@ -30,6 +30,7 @@ ADDED_KEYS = {
     "preprocessing.harmonics": AddedKey(True, True),
     "training.input_noise": AddedKey(True, True),
     "evaluation.permutation_test": AddedKey(False, True),
+    "evaluation.model_given": AddedKey(False, True),
     "evaluation.calibrate": AddedKey(True, True),
 }
 

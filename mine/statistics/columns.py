@@ -10,13 +10,14 @@ from mine.data.stores import View, chunks
 from mine.data.variables import Table, Variable, store_of
 
 MAX_COLUMNS = 512  # of numbers, and of one column's classes
+MAX_VALUES = 2**24  # which leaves fewer columns of very many rows
 
 
 def numbers_and_codes(variable: Variable, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(n, D) float64 and (n, C) int64. Whole numbers count as numbers. Of very wide rows, evenly spaced values."""
     store = store_of(variable)
     width = math.prod(store.shape[1:])
-    kept = np.linspace(0, width - 1, min(width, MAX_COLUMNS)).round().astype(np.int64)
+    kept = np.linspace(0, width - 1, min(width, _most_columns(len(rows)))).round().astype(np.int64)
     blocks = [block.reshape(len(block), width)[:, kept] for _, block in chunks(View(store, rows))]
     numbers = np.nan_to_num(np.concatenate(blocks).astype(np.float64))
     codes = variable.codes[rows] if isinstance(variable, Table) else np.empty((len(rows), 0), np.int64)
@@ -27,9 +28,14 @@ def numbers_and_codes(variable: Variable, rows: np.ndarray) -> tuple[np.ndarray,
 
 def indicators(codes: np.ndarray) -> np.ndarray:
     """(n, C) -> (n, classes): 1 where a row is of that class. Of very many classes, the commonest."""
-    common = [np.argsort(-np.bincount(own), kind="stable")[: min(len(set(own)), MAX_COLUMNS)] for own in codes.T]
+    most = _most_columns(codes.size)
+    common = [np.argsort(-np.bincount(own), kind="stable")[: min(len(np.unique(own)), most)] for own in codes.T]
     parts = [own[:, None] == classes for own, classes in zip(codes.T, common, strict=True)]
     return np.hstack([np.empty((len(codes), 0)), *parts])
+
+
+def _most_columns(rows: int) -> int:
+    return int(np.clip(MAX_VALUES // max(1, rows), 16, MAX_COLUMNS))
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
@@ -43,6 +49,11 @@ def standardised(columns: np.ndarray) -> np.ndarray:
 def ranks(columns: np.ndarray) -> np.ndarray:
     """In (0, 1), and equal for equal values."""
     return (rankdata(columns, axis=0) - 0.5) / len(columns) if columns.size else columns
+
+
+def harmonics(ranked: np.ndarray, orders: range) -> np.ndarray:
+    """cos(kπu) of all columns u, for one order k after another."""
+    return np.hstack([np.cos(order * np.pi * ranked) for order in orders])
 
 
 def normal_scores(columns: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mine import tasks
 from mine.errors import InputError
-from scripts.bench import ablation, accuracy, calibration, correlation, few_rows
+from scripts.bench import ablation, accuracy, calibration, conditional, correlation, few_rows
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
@@ -64,6 +64,12 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--rows", type=sizes, default="20,50,200")
     sub.add_argument("--runs", type=positive, default=200, help="of each kind and size")
 
+    sub = command("conditional", "false alarms and power with `given`")
+    sub.add_argument("--rows", type=sizes, default="500,2000")
+    sub.add_argument("--runs", type=positive, default=100, help="with no link, of each kind and size")
+    sub.add_argument("--linked-runs", type=positive, default=20, help="with a link of 0.1 nats")
+    sub.add_argument("--train", action="store_true", help="whole estimates, and not the test of residuals alone")
+
     sub = command("correlation", "the MINE paper's sweep of correlation, for Gaussians in 2 and 20 dimensions")
     sub.add_argument("--rows", type=positive, default=10_000)
     sub.add_argument("--every", type=positive, default=1, metavar="K", help="only every K-th correlation")
@@ -80,6 +86,8 @@ def run(args: argparse.Namespace) -> None:
         calibration.run(report, estimator, args.rows, args.runs, args.seed)
     elif args.command == "few-rows":
         few_rows.run(args.rows, args.runs, args.seed)
+    elif args.command == "conditional":
+        conditional.run(args.overrides, args.rows, args.runs, args.linked_runs, args.train, args.seed)
     elif args.command == "correlation":
         correlation.run(report, estimators, args.rows, args.every, args.seed)
     elif args.command == "ablation":
