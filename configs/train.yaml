@@ -68,5 +68,5 @@ health:  # raise, warn or "off"
 
 tracking:
   enabled: true
-  experiment: mine
-  run_name: null
+  experiment: null  # null: as MLflow's environment variables say, or else "mine"
+  run_name: null  # null: the question, as in dose -> effect | age

@@ -9,6 +9,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import _run_hydra, create_config_search_path, get_args_parser
@@ -21,8 +22,6 @@ from yaml import YAMLError
 
 from mine.cli.exits import explain
 from mine.cli.invocation import Invocation
-from mine.cli.sweep import run_sweep
-from mine.cli.task import run_task
 from mine.cluster.signals import stop
 from mine.config.compose import CONFIG_DIR
 from mine.config.overrides import quote
@@ -47,15 +46,28 @@ def run_command() -> int:
 
 def _dispatch(args: Namespace, parser: ArgumentParser, invocation: Invocation) -> int:
     config_dir, config_name = str(Path(args.config_path or CONFIG_DIR).resolve()), args.config_name or "train"
-    if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+    if args.help:
+        return _show_help(_create_hydra(config_dir, args.config_dir), config_name, parser, args)
+    if args.hydra_help or args.cfg or args.info or args.shell_completion:
         os.environ["HYDRA_FULL_ERROR"] = "1"  # errors come to us
         args.multirun, args.config_path = False, config_dir
         _run_hydra(args, parser, lambda _: None, config_dir, config_name)
         return 0
+    from mine.cli.sweep import run_sweep  # only a job needs these, and --help should be quick
+    from mine.cli.task import run_task
+
     hydra = _create_hydra(config_dir, args.config_dir)
     if args.multirun or hydra.get_mode(config_name, args.overrides) == RunMode.MULTIRUN:
         return run_sweep(hydra, config_name, [*args.overrides, "hydra.mode=MULTIRUN"], invocation)
     return hydra.run(config_name, partial(run_task, invocation), args.overrides).return_value.code
+
+
+def _show_help(hydra: Hydra, config_name: str, parser: ArgumentParser, args: Namespace) -> int:
+    """Groups are listed by Hydra's repository: its loader copies all sources for each, which takes a second."""
+    loader: Any = hydra.config_loader
+    loader.get_group_options = loader.repository.get_group_options
+    hydra.app_help(config_name, parser, args)
+    return 0
 
 
 def _create_hydra(config_dir: str, own_dir: str | None) -> Hydra:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from hydra._internal.hydra import Hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobReturn
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -33,7 +34,8 @@ def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: 
                 f"hydra.launcher.gpus_per_node={config.devices}. accelerator=cpu hides this notice."
             )
     try:
-        batches = hydra.multirun(config_name, partial(run_task, invocation), overrides)
+        task = partial(run_task, invocation, swept_keys=_swept_keys(config, overrides))
+        batches = hydra.multirun(config_name, task, overrides)
     except (FailedJobError, UncompletedJobError) as error:
         complain(f"{error}\n\nThat job was lost; any others go on, and write to {folder}. {resume_advice}")
         return EXIT_UNEXPECTED
@@ -49,6 +51,14 @@ def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: 
     if EXIT_INTERRUPTED in codes:
         complain(resume_advice)
     return next((code for code in codes if code), 0)
+
+
+def _swept_keys(config: DictConfig, overrides: list[str]) -> list[str]:
+    """On the command line, or in a config's `hydra.sweeper.params`."""
+    in_config = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
+    parsed = OverridesParser.create().parse_overrides([*in_config, *overrides])
+    is_swept = {override.get_key_element().lstrip("+"): override.is_sweep_override() for override in parsed}
+    return [key for key in is_swept if is_swept[key]]
 
 
 def _asks_for_gpus(launcher: DictConfig) -> bool:

@@ -116,7 +116,7 @@ class EvaluationSettings(Frozen):
 
 class TrackingSettings(Frozen):
     enabled: bool
-    experiment: Annotated[Name, Field(min_length=1)]
+    experiment: Annotated[Name, Field(min_length=1)] | None
     run_name: Name | None
 
 

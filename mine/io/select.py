@@ -18,25 +18,39 @@ _SAVED_INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__|__null_dask_index__")
 
 
 def file_inputs(settings: FileData) -> Inputs:
-    wanted = _wanted(settings)
-    paths = _paths(settings)
-    mentioned = [name for names in wanted.values() for name in names] + ([settings.id] if settings.id else [])
-    sources = {path: open_source(path, settings, mentioned) for path in dict.fromkeys(paths.values())}
-    homes = {side: sources[paths[side]] for side in "xy"}
-    extras = [sources[paths[key]] for key in ("path", "y", "x") if key in paths]
-    for role in wanted.keys() - homes.keys():
-        homes[role] = next((source for source in extras if matches(wanted[role][0], source.names)), extras[0])
-    wanted |= _usual_names(wanted, homes, paths["x"].is_dir() and homes["x"].names == IMAGE_COLUMNS)
+    wanted, homes, sources = _open(settings)
+    wanted |= _usual_names(wanted, homes, _paths(settings)["x"].is_dir() and homes["x"].names == IMAGE_COLUMNS)
 
     used = {source.title: source for source in homes.values()}
     keys = dict(zip(used, id_columns(settings.id, list(used.values())), strict=True)) if settings.id else {}
     selections = {role: _select(role, wanted, homes, keys.get(homes[role].title)) for role in homes}
     selections, notices = pair_rows(selections, keys, settings)
     fields: dict[str, Any] = selections
-    left_out = [notice for source in sources.values() for notice in source.notices]
+    left_out = [notice for source in sources for notice in source.notices]
     inputs = Inputs(**fields, read_images=read_images, notices=(*left_out, *notices))
     check_kind_names(inputs, settings)
     return inputs
+
+
+def check_names(settings: FileData) -> None:
+    """Refuses a path or a column that is not there, for a job that reads its files later or in other processes."""
+    if any(path.is_fifo() or path.is_char_device() for path in _paths(settings).values()):
+        return  # it can be read only once
+    wanted, homes, _ = _open(settings)
+    for role in wanted:
+        _select(role, wanted, homes, None)
+
+
+def _open(settings: FileData) -> tuple[dict[str, tuple[str, ...]], dict[str, Source], list[Source]]:
+    """The names given for each role, the source that each role comes from, and all sources."""
+    wanted, paths = _wanted(settings), _paths(settings)
+    mentioned = [name for names in wanted.values() for name in names] + ([settings.id] if settings.id else [])
+    sources = {path: open_source(path, settings, mentioned) for path in dict.fromkeys(paths.values())}
+    homes = {side: sources[paths[side]] for side in "xy"}
+    extras = [sources[paths[key]] for key in ("path", "y", "x") if key in paths]
+    for role in wanted.keys() - homes.keys():
+        homes[role] = next((source for source in extras if matches(wanted[role][0], source.names)), extras[0])
+    return wanted, homes, list(sources.values())
 
 
 def _wanted(settings: FileData) -> dict[str, tuple[str, ...]]:

@@ -1,15 +1,13 @@
 """One estimate as a job: it owns an output folder, resumes from it, and tells MLflow the truth about how it ended."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-from lightning.pytorch.loggers import Logger
+from typing import NamedTuple
 
 from mine import pipeline
-from mine.cluster.devices import describe_device, job_ranks, local_device
+from mine.cluster.devices import job_ranks
 from mine.cluster.ranks import Ranks
 from mine.cluster.signals import stop
 from mine.config.compose import validate
@@ -18,8 +16,8 @@ from mine.data.describe import fingerprint
 from mine.data.variables import Pairs
 from mine.errors import InputError
 from mine.jobs.folder import JobFolder, claim, is_finished
+from mine.jobs.tracked import LazyRun, open_run
 from mine.result import Result
-from mine.tracking.tracker import Tracker
 from mine.training.checkpoints import Checkpoints
 
 # These leave the number as it is, so they may differ when a run resumes.
@@ -75,13 +73,11 @@ def run_job(
         estimate = partial(pipeline.run, pairs, settings, ranks=ranks, checkpoints=checkpoints)
         if not ranks.is_first:
             return estimate()
-        tracking, params = settings.tracking, settings.model_dump(mode="json")
-        tags = {"device": describe_device(local_device(settings))}
-        opener = partial(Tracker, folder.path, tracking.experiment, tracking.run_name, params, tags, parent, sweep)
-        return _tracked(estimate, folder, _Run(opener if tracking.enabled else None))
+        opener = partial(open_run, folder.path, pairs, data, settings, parent, sweep)
+        return _tracked(estimate, folder, LazyRun(opener if settings.tracking.enabled else None))
 
 
-def _tracked(estimate: Callable[..., Result | None], folder: JobFolder, run: "_Run") -> Result:
+def _tracked(estimate: Callable[..., Result | None], folder: JobFolder, run: LazyRun) -> Result:
     try:
         result = estimate(logger=run)
         assert result is not None
@@ -93,42 +89,3 @@ def _tracked(estimate: Callable[..., Result | None], folder: JobFolder, run: "_R
     run.close("FINISHED")
     folder.write(finished=True)
     return result
-
-
-class _Run(Logger):
-    """The job's MLflow run, if tracking is on. It opens on first use, so input that is refused leaves none behind."""
-
-    name = "mine"
-    version = 0
-
-    def __init__(self, opener: Callable[[], Tracker] | None) -> None:
-        super().__init__()
-        self._opener = opener
-        self._tracker: Tracker | None = None
-
-    @property
-    def has_started(self) -> bool:
-        return self._tracker is not None
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The tracker is given the whole config when it opens."""
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        if tracker := self._open():
-            tracker.log_metrics(metrics, step)
-
-    def report(self, result: Result, path: Path) -> None:
-        tracker = self._open()
-        files = result.write(path, tracker.run_id if tracker else None)
-        if tracker:
-            tracker.log_metrics(result.metrics())
-            tracker.log_artifacts(files)
-
-    def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], reason: str | None = None) -> None:
-        if tracker := self._open():
-            tracker.close(status, reason)
-
-    def _open(self) -> Tracker | None:
-        if self._tracker is None and self._opener is not None:
-            self._tracker = self._opener()
-        return self._tracker

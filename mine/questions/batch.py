@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from mine import pipeline
-from mine.cluster.devices import describe_device, job_ranks, local_device
+from mine.cluster.devices import job_ranks
 from mine.cluster.ranks import ALONE, Ranks
 from mine.cluster.signals import stop
 from mine.config.questions import Single
@@ -16,10 +16,10 @@ from mine.data.describe import describe, describe_variable
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError, InputError
 from mine.jobs.run import claim_together, run_job
+from mine.jobs.tracked import open_batch_run
 from mine.questions.answers import Answers, collect
 from mine.questions.plans import Question
 from mine.result import Result
-from mine.tracking.tracker import Tracker
 
 
 def ask(questions: list[Question], settings: Settings, sweep: str | None = None, aloud: bool = False) -> Answers | None:
@@ -31,11 +31,10 @@ def ask(questions: list[Question], settings: Settings, sweep: str | None = None,
             claimed = claim_together(settings, names, ranks, stack)
             folder, settings = claimed.folder.path, claimed.settings
         if ranks.is_first:
-            _speaker(aloud)(_describe_first_usable(questions, settings))
-        if ranks.is_first and folder and settings.tracking.enabled:
-            tracking, params = settings.tracking, settings.model_dump(mode="json")
-            tags = {"device": describe_device(local_device(settings))}
-            parent = Tracker(folder, tracking.experiment, tracking.run_name, params, tags, sweep=sweep)
+            first = _first_usable(questions, settings, aloud)
+            if folder and settings.tracking.enabled:
+                parent = open_batch_run(folder, first, [question.name for question in questions], settings, sweep)
+            del first  # a question's rows are in memory only during its turn
         try:
             ranks.gather(lambda: None)  # the parent run must be on record before another rank's run names it
             results, errors = _ask_all(questions, settings, ranks, folder, aloud)
@@ -49,6 +48,7 @@ def ask(questions: list[Question], settings: Settings, sweep: str | None = None,
             raise
         if parent:
             parent.log_metrics({"questions_answered": len(results), "questions_failed": len(errors)})
+            parent.describe(str(answers))
             parent.log_artifacts(files)
             parent.close("FINISHED")
     return answers
@@ -59,14 +59,16 @@ def _speaker(aloud: bool) -> Callable[[str], None]:
     return lambda text: print(text + "\n", end="", flush=True) if aloud else None
 
 
-def _describe_first_usable(questions: Sequence[Question], settings: Settings) -> str:
+def _first_usable(questions: Sequence[Question], settings: Settings, aloud: bool) -> Pairs:
     """Data that no question can use is refused here, before a run is opened."""
     errors = []
     with stop.at_once():
         for question in questions:
             try:
                 pairs = question.pairs()
-                return f"For {question.name!r}: {describe(pairs)}\n{pipeline.describe_estimator(pairs, settings)}\n"
+                estimator = pipeline.describe_estimator(pairs, settings)
+                _speaker(aloud)(f"For {question.name!r}: {describe(pairs)}\n{estimator}\n")
+                return pairs
             except InputError as error:
                 errors.append(error.with_traceback(None))  # a traceback holds the data
     raise errors[0]

@@ -1,14 +1,14 @@
 """Serve MLflow's dashboard, to this machine only, on the runs that were started from the current folder."""
 
 import argparse
+import logging
 import os
 import socket
-import sqlite3
 import sys
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import suppress
 
-from mine.tracking.store import MLFLOW_DEFAULTS, is_server, public_uri, sqlite_path, tracking_uri
+from mine.tracking.store import MLFLOW_DEFAULTS, describe_error, is_server, public_uri, sqlite_path, tracking_uri
+from mine.tracking.view import VIEW_KEY, VIEW_TAG, view
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(5000, 5020)
@@ -24,14 +24,22 @@ def is_free(port: int) -> bool:
     return True
 
 
-def latest_runs_page(database: Path | None) -> str:
-    """The part of the address that leads past MLflow's home page, to the table that holds the newest run."""
-    if database:
-        with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
-            query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time DESC LIMIT 1"
-            if row := connection.execute(query).fetchone():
-                return f"#/experiments/{row[0]}/runs?workflowType=machine_learning"
-    return ""
+def open_view(uri: str) -> str:
+    """The part of the address that leads past MLflow's home page, to the answers of the newest run's experiment."""
+    from mlflow import MlflowClient, MlflowException  # slow, so only once the arguments are known to be good
+
+    client = MlflowClient(uri)
+    pages = [client.search_experiments()]
+    while pages[-1].token:
+        pages.append(client.search_experiments(page_token=pages[-1].token))
+    runs = client.search_runs([each.experiment_id for page in pages for each in page], max_results=1)
+    if not runs:
+        return ""
+    experiment = runs[0].info.experiment_id
+    page = f"#/experiments/{experiment}/runs?workflowType=machine_learning"
+    with suppress(MlflowException):  # a store that is read-only still opens
+        client.set_experiment_tag(experiment, VIEW_TAG, view())  # the experiment may have been made without it
+    return f"{page}&viewStateShareKey={VIEW_KEY}" if VIEW_TAG in client.get_experiment(experiment).tags else page
 
 
 def main() -> None:
@@ -48,8 +56,14 @@ def main() -> None:
     port = next(filter(is_free, [wanted] if wanted else USUAL_PORTS), None)
     if port is None:
         parser.error(f"Port {wanted or USUAL_PORTS[0]} is not free. Choose another with --port.")
-    print(f"Open http://{HOST}:{port}/{latest_runs_page(database)} in a few seconds. Ctrl-C stops it.", flush=True)
     environment = {**MLFLOW_DEFAULTS, **WITHOUT_GENAI, **os.environ, "MLFLOW_BACKEND_STORE_URI": uri}
+    os.environ.update(environment)
+    logging.disable()  # MLflow's own messages can quote the URI whole
+    try:
+        page = open_view(uri)
+    except Exception as error:
+        parser.error(f"Cannot open {public_uri(uri)}: {describe_error(error, uri)}")
+    print(f"Open http://{HOST}:{port}/{page} in a few seconds. Ctrl-C stops it.", flush=True)
     options = ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], environment)
 

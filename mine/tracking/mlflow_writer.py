@@ -8,36 +8,47 @@ import json
 import math
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Metric, Param, Run, ViewType
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
 
 from mine import locks
 from mine.errors import InputError
+from mine.formats.critic import FILE_NAME
 from mine.tracking import sweeps
+from mine.tracking.destination import locate
 from mine.tracking.embedded import artifact_root, ensure_store
+from mine.tracking.labels import DESCRIPTION_TAG
+from mine.tracking.pyfunc import MODEL_FOLDER, write_model
 from mine.tracking.record import Event, Record
 from mine.tracking.store import sqlite_path
+from mine.tracking.view import answer_tags
 
-RECORD_TAG, SENT_TAG, REASON_TAG = "mine.record", "mine.lines_sent", "status_reason"
+RECORD_TAG, REASON_TAG = "mine.record", "status_reason"
+# How many lines have arrived, and of how many the files have too. Without the second tag, the first counts both.
+SENT_TAG, FILES_TAG = "mine.lines_sent", "mine.files_sent"
+NOTHING = -1  # not even the header
 LONGEST_KEY, LONGEST_VALUE = 250, 5000  # within MLflow's limits
 VANISHED = "The job ended without closing its run: it was killed, ran out of memory, or its machine stopped."
 
 
 class MlflowWriter:
-    """A connection to one store."""
+    """A connection to one store. An `experiment` overrules those that the records name."""
 
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, experiment: str | None = None) -> None:
         self.database = sqlite_path(uri)
         if self.database:
             ensure_store(self.database)
         self.client = MlflowClient(uri)
+        self._overruled = {"experiment": experiment, "experiment_is_explicit": True} if experiment else {}
+        self._stale_sweeps: set[str] = set()
 
-    def send(self, folder: Path) -> tuple[str, str]:
+    def send(self, folder: Path, update_sweeps: bool = True) -> tuple[str, str]:
         """Send what MLflow lacks of the record in `folder`. Returns the run's id and its status."""
         record = Record(folder)
         if not record.size():
@@ -47,62 +58,88 @@ class MlflowWriter:
             header, events = record.read()
             if header is None:
                 raise InputError(f"{record.path} is damaged: its first line is missing.")
-            run = self._find_or_create(folder, header)
+            root = artifact_root(self.database) if self.database else None
+            experiment, given = locate(self.client, header | self._overruled, root)
+            run = self._find(experiment, header) or self._begin(folder, header, experiment, given)
             ending = _ending(events or [header], ended)
             if run.info.lifecycle_stage == "active":  # a run that its user deleted stays deleted
                 try:
-                    self._send_events(run, folder, header, events)
+                    self._send_values(run, header, events)
+                    self._send_files(run, folder, header, events)
                 finally:  # an artifact store that refuses a file must not leave the status untrue
-                    self._send_status(run, ending, header["sweep"])
+                    self._send_status(run, ending)
+                    if header["sweep"]:
+                        self._join_sweep(run, ending["status"], header["sweep"], given)
+                    if update_sweeps:
+                        self.update_sweeps()
             return run.info.run_id, ending["status"]
 
-    def _experiment_id(self, name: str) -> str:
-        experiment = self.client.get_experiment_by_name(name)
-        if experiment is None:
-            location = artifact_root(self.database) if self.database else None
-            tags = {"mlflow.experimentKind": "custom_model_development"}  # or the dashboard opens its GenAI view
-            try:
-                return self.client.create_experiment(name, location, tags)
-            except MlflowException:
-                experiment = self.client.get_experiment_by_name(name)  # another job may have been quicker
-                if experiment is None:
-                    raise
-        if experiment.lifecycle_stage != "active":
-            raise InputError(
-                f"The experiment {name!r} was deleted. Restore it with `mlflow experiments restore "
-                f"-x {experiment.experiment_id}`, or give new runs another tracking.experiment."
-            )
-        return experiment.experiment_id
+    def update_sweeps(self) -> None:
+        """It reads all runs of a sweep, so whoever sends many calls it once, at the end."""
+        while self._stale_sweeps:
+            sweeps.update(self.client, self._stale_sweeps.pop())
 
-    def _find_or_create(self, folder: Path, header: Event) -> Run:
-        experiment = self._experiment_id(header["experiment"])
+    def _find(self, experiment: str, header: Event) -> Run | None:
         found = self.client.search_runs([experiment], f"tags.`{RECORD_TAG}` = '{header['id']}'", ViewType.ALL)
-        if found:
-            return found[0]
-        tags = {_key(name): _text(value) for name, value in header["tags"].items()} | {RECORD_TAG: header["id"]}
-        if header["parent"] and Record(parent := (folder / header["parent"]).resolve()).size():
-            tags[sweeps.PARENT_TAG] = self.send(parent)[0]
-        return self.client.create_run(experiment, header["time"], tags, header["run_name"][:LONGEST_KEY])
+        return found[0] if found else None
 
-    def _send_events(self, run: Run, folder: Path, header: Event, events: list[Event]) -> None:
-        run_id, sent = run.info.run_id, run.data.tags.get(SENT_TAG)
-        if sent is None:
-            params = [Param(name, value) for name, value in dict(_flatten(header["params"])).items()]
-            self.client.log_batch(run_id, params=params, synchronous=True)
-        news = events[int(sent or 0) :]
+    def _begin(self, folder: Path, header: Event, experiment: str, given: Run | None) -> Run:
+        """The `given` run takes one record. Any further one, and those of a sweep, are nested under it."""
+        tags = {_key(name): _text(value) for name, value in header["tags"].items()} | {RECORD_TAG: header["id"]}
+        name = _text(header["run_name"])[:LONGEST_KEY]
+        if header["parent"] and Record(parent := (folder / header["parent"]).resolve()).size():
+            tags[sweeps.PARENT_TAG] = self.send(parent, update_sweeps=False)[0]
+        elif given and (header["sweep"] or RECORD_TAG in given.data.tags):
+            tags[sweeps.PARENT_TAG] = given.info.run_id
+        elif given:
+            if header["run_name_is_explicit"]:
+                self.client.update_run(given.info.run_id, name=name)
+            new = [RunTag(key, value) for key, value in tags.items() if key not in given.data.tags]
+            self.client.log_batch(given.info.run_id, tags=new, synchronous=True)
+            return self.client.get_run(given.info.run_id)
+        return self.client.create_run(experiment, header["time"], tags, name)
+
+    def _send_values(self, run: Run, header: Event, events: list[Event]) -> None:
+        run_id, (sent, files_sent) = run.info.run_id, _progress(run)
+        if sent >= len(events):
+            return
+        if sent == NOTHING:  # a param cannot change, and a given run may have some
+            params = [Param(*item) for item in dict(_flatten(header["params"])).items()]
+            new = [param for param in params if param.key not in run.data.params]
+            self.client.log_batch(run_id, params=new, synchronous=True)
+            if datasets := [Dataset(**own | {"name": _text(own["name"])}) for own in header.get("datasets", ())]:
+                self.client.log_inputs(run_id, [DatasetInput(dataset) for dataset in datasets])
+        news = events[max(sent, 0) :]
         if metrics := [metric for event in news for metric in _metrics(event)]:
             self.client.log_batch(run_id, metrics, synchronous=True)  # MLflow ignores an exact repeat
-        for name, value in {name: value for event in news for name, value in event.get("tags", {}).items()}.items():
-            self.client.set_tag(run_id, _key(name), _text(value), synchronous=True)
-        if sent is None:
+        tags: dict[str, str] = {}
+        for event in news:
+            tags |= answer_tags(event.get("metrics", {}))
+            tags |= {_key(name): _text(value) for name, value in event.get("tags", {}).items()}
+        if DESCRIPTION_TAG in tags and (notes := run.data.tags.get(DESCRIPTION_TAG)):  # the user's stay
+            ours = tags.pop(DESCRIPTION_TAG)
+            if ours not in notes and len(notes) < LONGEST_VALUE:
+                tags[DESCRIPTION_TAG] = _text(f"{notes}\n\n{ours}")
+        tags |= {FILES_TAG: str(files_sent), SENT_TAG: str(len(events))}
+        self.client.log_batch(run_id, tags=[RunTag(*item) for item in tags.items()], synchronous=True)
+
+    def _send_files(self, run: Run, folder: Path, header: Event, events: list[Event]) -> None:
+        run_id, (_, sent) = run.info.run_id, _progress(run)
+        if sent >= len(events):
+            return
+        if sent == NOTHING:
             self.client.log_dict(run_id, header["params"], "config.yaml")
+        news = events[max(sent, 0) :]
         for name in dict.fromkeys(name for event in news for name in event.get("artifacts", ())):
             if (folder / name).is_file():
                 self.client.log_artifact(run_id, str(folder / name))
-        if news or sent is None:
-            self.client.set_tag(run_id, SENT_TAG, len(events), synchronous=True)
+        if (models := [event["model"] for event in news if "model" in event]) and (folder / FILE_NAME).is_file():
+            with tempfile.TemporaryDirectory(prefix="mine-") as model:
+                write_model(Path(model), folder / FILE_NAME, models[-1], run_id)
+                self.client.log_artifacts(run_id, model, MODEL_FOLDER)
+        self.client.set_tag(run_id, FILES_TAG, len(events), synchronous=True)
 
-    def _send_status(self, run: Run, ending: Event, sweep: str | None) -> None:
+    def _send_status(self, run: Run, ending: Event) -> None:
         run_id, status = run.info.run_id, ending["status"]
         if ending["reason"]:
             self.client.set_tag(run_id, REASON_TAG, _text(ending["reason"]), synchronous=True)
@@ -112,8 +149,16 @@ class MlflowWriter:
             self.client.set_terminated(run_id, status, ending["time"])
         elif run.info.status != status:
             self.client.update_run(run_id, status)
-        if sweep and (status != "RUNNING" or run.info.status != status or sweeps.PARENT_TAG not in run.data.tags):
-            sweeps.attach(self.client, run, sweep)
+
+    def _join_sweep(self, run: Run, status: str, sweep: str, given: Run | None) -> None:
+        is_new = sweeps.PARENT_TAG not in run.data.tags or SENT_TAG not in run.data.tags
+        if is_new or status != "RUNNING" or run.info.status != status:
+            self._stale_sweeps.add(given.info.run_id if given else sweeps.attach(self.client, run, sweep))
+
+
+def _progress(run: Run) -> tuple[int, int]:
+    sent = int(run.data.tags.get(SENT_TAG, NOTHING))
+    return sent, int(run.data.tags.get(FILES_TAG, sent))
 
 
 def _sending_lock(record: Record) -> ExitStack:

@@ -1,7 +1,8 @@
 """A run's local record: an append-only file of JSON lines, from which MLflow can be filled at any time.
 
 The header has `format_version`. Every line has `time`, in milliseconds, and the lines after the header have one of
-`metrics` (with `step`), `artifacts`, `tags` or `status` (with `reason`).
+`metrics` (with `step`), `artifacts`, `model`, `tags` or `status` (with `reason`). A header may lack `datasets`,
+`run_name_is_explicit`, and all of `destination.from_environment` but `experiment`.
 """
 
 import json

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -19,6 +20,12 @@ MLFLOW_DEFAULTS = {
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or EMBEDDED_URI
+
+
+def mlflow_environment(uri: str) -> dict[str, str]:
+    """For a process of ours that imports MLflow. The URI is no argument, which other users could read."""
+    own = {"MLFLOW_TRACKING_URI": uri, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    return MLFLOW_DEFAULTS | dict(os.environ) | own
 
 
 def is_offline() -> bool:

@@ -4,7 +4,7 @@ import logging
 import os
 import shlex
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,8 @@ from typing import Any, Literal
 from lightning.pytorch.loggers import Logger
 
 from mine.tracking.commands import dashboard_command, sync_command
+from mine.tracking.destination import from_environment
+from mine.tracking.labels import DESCRIPTION_TAG, as_description
 from mine.tracking.provenance import provenance
 from mine.tracking.record import FORMAT_VERSION, Record
 from mine.tracking.store import is_offline, public_uri, tracking_uri, without_credentials
@@ -27,23 +29,28 @@ class Tracker(Logger):
     """One MLflow run, recorded in `folder`. Reopening the folder resumes the run.
 
     Logging never waits for MLflow, and neither a dead store nor a full disk raises: each is warned of once.
-    `run_name` defaults to the folder's name. The run is nested under that of the folder `parent`, or else under a
-    run that all trackers with the same `sweep` id share, whichever process they are in.
+    Without `experiment`, MLflow's environment variables decide. Without `run_name`, the run gets `default_name`, or
+    the folder's. It is nested under the run of the folder `parent`, or else under a run that all trackers with the
+    same `sweep` id share, whichever process they are in.
     """
 
     def __init__(
         self,
         folder: str | Path,
-        experiment: str,
+        experiment: str | None,
         run_name: str | None,
         params: Mapping[str, Any],
         tags: Mapping[str, str] | None = None,
         parent: Path | None = None,
         sweep: str | None = None,
+        *,
+        default_name: str | None = None,
+        datasets: Sequence[Mapping[str, str]] = (),
     ) -> None:
         super().__init__()
         self.folder = Path(folder).resolve()
-        self._experiment_name = experiment
+        destination = from_environment(experiment)
+        self._experiment_name = destination["experiment"]
         self._outermost = parent.resolve() if parent else self.folder
         self._closed = False
         if not parent:
@@ -60,8 +67,10 @@ class Tracker(Logger):
             self._append(
                 format_version=FORMAT_VERSION,
                 id=self._record_id,
-                experiment=experiment,
-                run_name=run_name or self.folder.name,
+                **destination,
+                run_name=_scrubbed(run_name or default_name or self.folder.name),
+                run_name_is_explicit=bool(run_name),
+                datasets=datasets,
                 params=_scrubbed(params),
                 tags=_scrubbed({**provenance(), "output_dir": self.folder, **(tags or {})}),
                 parent=os.path.relpath(self._outermost, self.folder) if parent else None,
@@ -104,6 +113,14 @@ class Tracker(Logger):
     def log_artifacts(self, paths: Iterable[str | Path]) -> None:
         """The files are read when they are sent, so they must stay where they are."""
         self._append(artifacts=[os.path.relpath(Path(path).resolve(), self.folder) for path in paths])
+
+    def log_model(self, columns: Mapping[str, Mapping[str, str]]) -> None:
+        """The folder's critic, as a model that takes these columns: see `pyfunc.frame_columns`."""
+        self._append(model=columns)
+
+    def describe(self, text: str, tags: Mapping[str, str] | None = None) -> None:
+        """Plain text for the run's description."""
+        self._append(tags=_scrubbed({DESCRIPTION_TAG: as_description(text), **(tags or {})}))
 
     def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], reason: str | None = None) -> None:
         """End the run, and wait a bounded time for MLflow to hold all of it. Only the first call counts."""

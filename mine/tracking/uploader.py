@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mine.tracking.store import MLFLOW_DEFAULTS, sqlite_path
+from mine.tracking.store import mlflow_environment, sqlite_path
 
 STARTUP_SECONDS = 90.0  # to import MLflow and build a new store, on a crowded machine
 SERVER_PATIENCE, SQLITE_PATIENCE = 5.0, 20.0  # seconds; jobs that share a SQLite file queue for it
@@ -80,9 +80,6 @@ class Uploader:
             return self.news(folder)
 
     def _start(self) -> subprocess.Popen[bytes]:
-        environment = MLFLOW_DEFAULTS | dict(os.environ)
-        environment["MLFLOW_TRACKING_URI"] = self.uri  # not an argument, which other users could read
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "mine.tracking.upload_process"],
             bufsize=0,
@@ -90,7 +87,7 @@ class Uploader:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=self._home,
-            env=environment,
+            env=mlflow_environment(self.uri),
             start_new_session=True,  # out of reach of the terminal's Ctrl-C
         )
         assert process.stdin

@@ -1,9 +1,11 @@
+import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from mlflow.types import Schema
 
 import mine
 from tests.end_to_end.processes import SMALL, STEPS, Train, mlflow_client, mlflow_runs, result
@@ -12,7 +14,8 @@ from tests.end_to_end.processes import SMALL, STEPS, Train, mlflow_client, mlflo
 def test_a_users_file_gives_the_same_number_as_estimate_and_a_complete_run(tmp_path):
     x = np.random.default_rng(0).normal(size=(600, 2)).round(6)
     y = (x[:, :1] + np.random.default_rng(1).normal(size=(600, 1))).round(6)
-    pd.DataFrame(np.hstack([x, y]), columns=["temp (C)", "1.10", "größe"]).to_csv(tmp_path / "données.csv", index=False)
+    columns = ["temp (C)", "1.10", "größe"]
+    pd.DataFrame(np.hstack([x, y]), columns=columns).to_csv(tmp_path / "données.csv", index=False)
     file = ["data=file", "data.path=données.csv", "data.x=[temp (C),1.10]", "data.y=[größe]"]
     plain_terminal = {"PYTHONIOENCODING": "ascii"}
 
@@ -27,7 +30,13 @@ def test_a_users_file_gives_the_same_number_as_estimate_and_a_complete_run(tmp_p
     assert (output.splitlines()[0], result(folder)["device"], run.data.tags["device"]) == ("Device: cpu", "cpu", "cpu")
     assert result(folder)["mi"] in run.data.metrics.values()
     artifacts = {artifact.path for artifact in mlflow_client(tmp_path).list_artifacts(run.info.run_id)}
-    assert {"result.json", "estimate.png", "critic.safetensors", "config.yaml"} <= artifacts
+    assert {"result.json", "estimate.png", "critic.safetensors", "config.yaml", "model"} <= artifacts
+    assert run.info.run_name == "temp (C), 1.10 → größe"
+    assert f"Mutual information: {result(folder)['mi']:.3f}" in run.data.tags["mlflow.note.content"]
+    (dataset,) = (each.dataset for each in run.inputs.dataset_inputs)
+    assert (dataset.name, dataset.digest) == ("données.csv", json.loads((folder / "job.json").read_text())["data"])
+    assert json.loads(dataset.source) == {"uri": str(tmp_path / "données.csv")}
+    assert Schema.from_json(json.dumps(json.loads(dataset.schema)["mlflow_colspec"])).input_names() == columns
 
 
 @pytest.mark.parametrize(

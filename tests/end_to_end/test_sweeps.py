@@ -4,7 +4,7 @@ import signal
 
 import yaml
 
-from tests.end_to_end.processes import SMALL, Train, Tripwire, assert_grouped, numbers, result, statuses
+from tests.end_to_end.processes import SMALL, Train, Tripwire, assert_grouped, mlflow_runs, numbers, result, statuses
 
 
 def test_a_failure_does_not_end_a_sweep_and_an_interrupted_sweep_resumes(tmp_path):
@@ -27,6 +27,8 @@ def test_submitits_local_executor_runs_a_grouped_sweep(tmp_path):
 
     assert re.search("seed=oops +bad input", output)
     assert_grouped(tmp_path, [tmp_path / "out" / job for job in "02"])
+    names = {run.info.run_name for run in mlflow_runs(tmp_path)}
+    assert names == {f"ring: x → y, {end}" for end in ("seed=0", "seed=1", "sweep over seed")}
     Train(tmp_path, *SMALL, "seed=1", "output_dir=alone").ends_with(0)
     assert numbers(tmp_path / "out" / "0") != numbers(tmp_path / "out" / "2") == numbers(tmp_path / "alone")
 

@@ -125,14 +125,21 @@ def test_each_array_of_a_file_survives_a_crash_and_resumes_under_one_parent_run(
     with pytest.raises(Interrupted):
         run_questions(compose(overrides))
     statuses = {name: each.info.status for name, each in runs().items()}
-    assert statuses == {"out": "KILLED", "layer0": "FINISHED", "layer1": "FAILED", "layer2": "KILLED"}
+    batch = "screen: layer0, layer1, layer2 → label"
+    assert statuses == {
+        batch: "KILLED",
+        "layer0 → label": "FINISHED",
+        "layer1 → label": "FAILED",
+        "layer2 → label": "KILLED",
+    }
 
     answers = run_questions(compose(overrides))
     assert trained == ["layer0", "layer1", "layer2", "layer1", "layer2"]
     assert pd.read_csv("out/questions.csv")["question"].tolist() == ["layer2", "layer1", "layer0"]
     assert json.loads((tmp_path / "out/002-layer2/result.json").read_text())["mi"] == answers.table["mi"][0]
     children = runs()
-    parent = children.pop("out")
+    parent = children.pop(batch)
+    assert str(answers).splitlines()[1] in parent.data.tags["mlflow.note.content"]
     assert {each.info.status for each in [parent, *children.values()]} == {"FINISHED"}
     assert {each.data.tags["mlflow.parentRunId"] for each in children.values()} == {parent.info.run_id}
     with pytest.raises(InputError, match="different config: seed"):

@@ -30,3 +30,12 @@ def embedded(here, empty_store):
     """The URI of the current folder's store, which is ready-made to save time."""
     (here / "mlruns").mkdir()
     return f"sqlite:///{shutil.copy(empty_store, here / 'mlruns')}"
+
+
+@pytest.fixture
+def writer(embedded, monkeypatch):
+    """Jobs write their records offline, and this sends them."""
+    from mine.tracking.mlflow_writer import MlflowWriter
+
+    monkeypatch.setenv("MINE_OFFLINE", "1")
+    return MlflowWriter(embedded)

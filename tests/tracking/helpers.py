@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import requests
 from mlflow import MlflowClient
@@ -32,6 +33,10 @@ def is_healthy(url):
 def runs_of(client, experiment):
     found = client.get_experiment_by_name(experiment)
     return client.search_runs([found.experiment_id]) if found else []
+
+
+def sent(writer, folder="out"):
+    return writer.client.get_run(writer.send(Path(folder))[0])
 
 
 def steps_of(client, run_id, key):

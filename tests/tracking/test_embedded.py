@@ -122,7 +122,9 @@ def test_the_dashboard_serves_the_store_on_loopback_only(embedded):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
             url = f"http://127.0.0.1:{port}"
-            assert f"{url}/#/experiments/{run.info.experiment_id}/runs" in process.stdout.readline()
+            page = f"{url}/#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning"
+            assert f"{page}&viewStateShareKey=mine " in process.stdout.readline()
+            assert "metrics.`mi`" in client.get_experiment_by_name("shown").tags["mlflow.sharedViewState.mine"]
             wait_until(lambda: is_healthy(url))
             assert requests.get(f"{url}/api/2.0/mlflow/runs/get", {"run_id": run.info.run_id}, timeout=60).ok
             if sys.platform == "linux":  # a listener on 127.0.0.1, as the kernel spells it

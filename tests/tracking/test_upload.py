@@ -14,24 +14,14 @@ from mlflow.utils.validation import _validate_metric_name
 
 from mine.errors import InputError
 from mine.tracking import sweeps
-from mine.tracking.mlflow_writer import MlflowWriter, _key
+from mine.tracking.mlflow_writer import _key
 from mine.tracking.record import RECORD
 from mine.tracking.tracker import Tracker
-from tests.tracking.helpers import runs_of, steps_of
-
-
-@pytest.fixture
-def writer(embedded, monkeypatch):
-    monkeypatch.setenv("MINE_OFFLINE", "1")
-    return MlflowWriter(embedded)
+from tests.tracking.helpers import runs_of, sent, steps_of
 
 
 def tracker(folder="out", params=None, **options):
     return Tracker(folder, "trial", None, params or {}, **options)
-
-
-def sent(writer, folder="out"):
-    return writer.client.get_run(writer.send(Path(folder))[0])
 
 
 def test_a_run_holds_its_params_config_versions_curves_and_files(writer, here):
@@ -129,15 +119,44 @@ def test_a_full_disk_warns_once_and_raises_nothing(writer, caplog):
     assert caplog.text.count("No space left") == 1
 
 
-def test_a_refused_artifact_leaves_the_status_true_and_is_sent_later(writer, here):
+def test_a_refused_artifact_leaves_the_status_true_and_is_sent_later_without_the_curves(writer, here, monkeypatch):
     job = tracker()
+    job.log_metrics({"bound": 0.5}, 1)
+    Path("out/result.json").write_text("{}")
+    job.log_artifacts(["out/result.json"])
     job.close("FINISHED")
     (here / "mlruns" / "artifacts").write_text("in the way")
     with pytest.raises(OSError):
         sent(writer)
-    assert runs_of(writer.client, "trial")[0].info.status == "FINISHED"
+    (run,) = runs_of(writer.client, "trial")
+    assert (run.info.status, run.data.metrics) == ("FINISHED", {"bound": 0.5})
+
+    monkeypatch.setattr(writer.client, "log_batch", lambda *_, **__: pytest.fail("values were sent again"))
+    with pytest.raises(OSError):
+        sent(writer)
     (here / "mlruns" / "artifacts").unlink()
-    assert [file.path for file in writer.client.list_artifacts(sent(writer).info.run_id)] == ["config.yaml"]
+    files = writer.client.list_artifacts(sent(writer).info.run_id)
+    assert [file.path for file in files] == ["config.yaml", "result.json"]
+
+
+def test_a_run_that_an_earlier_release_began_to_send_gets_only_the_files_that_it_lacks(writer):
+    job = tracker()
+    for name in ("old.txt", "new.txt"):
+        Path("out", name).touch()
+    job.log_artifacts(["out/old.txt"])
+    run = sent(writer)
+    writer.client.delete_tag(run.info.run_id, "mine.files_sent")
+    Path(run.info.artifact_uri.removeprefix("file://"), "old.txt").unlink()
+    job.log_artifacts(["out/new.txt"])
+    assert [file.path for file in writer.client.list_artifacts(sent(writer).info.run_id)] == ["config.yaml", "new.txt"]
+
+
+def test_the_view_shows_a_tiny_p_value_with_its_exponent(writer):
+    tracker().log_metrics({"mi": -4.51e-7, "interval_low": -0.0123, "interval_high": 0.01, "p_value": 3.2154e-17})
+    run = sent(writer)
+    view = json.loads(writer.client.get_experiment(run.info.experiment_id).tags["mlflow.sharedViewState.mine"])
+    shown = [run.data.tags.get(column[6:-1]) for column in view["columnOrder"] if column.startswith("tags.")]
+    assert shown[:3] == ["0.000", "-0.012 to 0.010", "3.2e-17"]
 
 
 def test_a_child_is_nested_even_when_it_is_sent_first(writer):
@@ -175,12 +194,12 @@ def test_parents_made_in_a_race_are_merged(writer):
 def test_a_parent_that_a_sibling_merges_away_is_replaced(writer, monkeypatch):
     choose, older = sweeps._parent, []
 
-    def lose_the_race(client, experiment, sweep):
-        chosen = choose(client, experiment, sweep)
+    def lose_the_race(client, child, sweep):
+        chosen, experiment = choose(client, child, sweep), child.info.experiment_id
         if not older:
             tags = {sweeps.SWEEP_TAG: client.get_run(chosen).data.tags[sweeps.SWEEP_TAG]}
             older.append(client.create_run(experiment, start_time=1, tags=tags).info.run_id)
-            choose(client, experiment, sweep)
+            choose(client, child, sweep)
         return chosen
 
     monkeypatch.setattr(sweeps, "_parent", lose_the_race)

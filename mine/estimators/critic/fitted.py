@@ -24,6 +24,7 @@ from mine.files import write_atomically
 from mine.formats.critic import FILE_NAME, FORMAT, Architecture, Header, Part
 from mine.io.load import conform
 from mine.nn.critics import Critic
+from mine.tracking.download import RUNS_SCHEME, downloaded
 
 CHUNK_ROWS = 256
 
@@ -109,10 +110,13 @@ class FittedCritic:
 
 
 def load_critic(path: str | os.PathLike[str], *, trust_encoder: bool = False) -> FittedCritic:
-    """The critic in this file, or in this run's output folder.
+    """The critic in this file, in this run's output folder, or of the MLflow run `runs:/RUN_ID`.
 
     A critic with a `_target_` encoder names code to run, so it loads only with `trust_encoder=True`.
     """
+    if str(path).startswith(RUNS_SCHEME):
+        with downloaded(str(path), FILE_NAME) as copy:
+            return load_critic(copy, trust_encoder=trust_encoder)
     file = Path(path).expanduser()
     file = file / FILE_NAME if file.is_dir() else file
     header, tensors = _read(file)

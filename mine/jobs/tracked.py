@@ -1,0 +1,99 @@
+"""A job's MLflow run: what it is called, and what it is told of the result."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from lightning.pytorch.loggers import Logger
+
+import mine
+from mine.cluster.devices import describe_device, local_device
+from mine.config.settings import Settings
+from mine.data.variables import Pairs
+from mine.errors import InputError
+from mine.result import Result
+from mine.tracking import labels
+from mine.tracking.origin import current_origin
+from mine.tracking.pyfunc import frame_columns
+from mine.tracking.tracker import Tracker
+
+
+def open_run(
+    folder: Path, pairs: Pairs, digest: str, settings: Settings, parent: Path | None, sweep: str | None
+) -> Tracker:
+    """The run of one estimate. In a batch, `tracking.run_name` says which of its questions this is."""
+    origin, name = current_origin(), settings.tracking.run_name
+    question = labels.question(pairs, origin)
+    if parent and name:
+        is_x = labels.short_list([name]) == labels.side_name(pairs.x, "x", origin)
+        name = question if is_x else f"{name}: {question}"
+    return _open(folder, settings, question, name, parent, sweep, labels.datasets(pairs, digest, origin))
+
+
+def open_batch_run(folder: Path, first: Pairs, names: Sequence[str], settings: Settings, sweep: str | None) -> Tracker:
+    """The parent of a batch's runs. `first` has the rows of one question, and `names` are those of all."""
+    kind = settings.question.kind
+    x = labels.short_list(names) if kind in ("screen", "select") else None
+    question = f"{kind}: {labels.question(first, current_origin(), x)}"
+    return _open(folder, settings, question, settings.tracking.run_name, None, sweep, [])
+
+
+def _open(
+    folder: Path,
+    settings: Settings,
+    question: str,
+    name: str | None,
+    parent: Path | None,
+    sweep: str | None,
+    datasets: Sequence[Mapping[str, str]],
+) -> Tracker:
+    swept = {} if parent else current_origin().swept
+    tags: dict[str, Any] = {"device": describe_device(local_device(settings)), labels.QUESTION_TAG: question}
+    tags |= {labels.SWEPT_TAG: swept} if swept else {}
+    default = ", ".join([question, *(f"{key}={value}" for key, value in swept.items())])
+    experiment, params = settings.tracking.experiment, settings.model_dump(mode="json")
+    return Tracker(folder, experiment, name, params, tags, parent, sweep, default_name=default, datasets=datasets)
+
+
+class LazyRun(Logger):
+    """The job's MLflow run, if tracking is on. It opens on first use, so input that is refused leaves none behind."""
+
+    name = "mine"
+    version = 0
+
+    def __init__(self, opener: Callable[[], Tracker] | None) -> None:
+        super().__init__()
+        self._opener = opener
+        self._tracker: Tracker | None = None
+
+    @property
+    def has_started(self) -> bool:
+        return self._tracker is not None
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The tracker is given the whole config when it opens."""
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        if tracker := self._open():
+            tracker.log_metrics(metrics, step)
+
+    def report(self, result: Result, path: Path) -> None:
+        tracker = self._open()
+        files = result.write(path, tracker.run_id if tracker else None)
+        if tracker:
+            tracker.log_metrics(result.metrics())
+            codes = ", ".join(dict.fromkeys(warning.code for warning in result.warnings))
+            tracker.describe(str(result), {labels.WARNINGS_TAG: codes or "none"})
+            tracker.log_artifacts(files)
+            with suppress(InputError):  # there is no critic, or it names the user's own code
+                tracker.log_model(frame_columns(mine.load_critic(path).schemas, current_origin().columns))
+
+    def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], reason: str | None = None) -> None:
+        if tracker := self._open():
+            tracker.close(status, reason)
+
+    def _open(self) -> Tracker | None:
+        if self._tracker is None and self._opener is not None:
+            self._tracker = self._opener()
+        return self._tracker

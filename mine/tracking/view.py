@@ -1,0 +1,48 @@
+"""The view of the runs that shows their answers, in the form in which MLflow's dashboard stores a shared view."""
+
+import json
+from collections.abc import Mapping
+
+VIEW_KEY = "mine"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"  # of an experiment
+_ANSWER = ("mi", "interval_low", "interval_high", "p_value")
+_WIDTHS = {  # pixels, in order; the answer fits a laptop's screen beside MLflow's side panels
+    "attributes.`Run Name`": 255,
+    "runDateAndNestInfo": 120,
+    "tags.`nats`": 70,
+    "tags.`interval`": 125,
+    "tags.`p`": 70,
+    "tags.`warnings`": 170,
+    "attributes.`Dataset`": 220,
+    **{f"metrics.`{name}`": 185 for name in _ANSWER},  # to sort by
+}
+_CHARTS = {"mi": "BAR", "bound/validation": "LINE", "bound/training": "LINE"}
+
+
+def answer_tags(metrics: Mapping[str, float]) -> dict[str, str]:
+    """The final metrics, rounded. The table cuts a long number's end off, and would show 3.2154e-17 as 3.21…"""
+    if not metrics.keys() >= set(_ANSWER):
+        return {}
+    mi, low, high, p_value = (metrics[name] for name in _ANSWER)
+    return {"nats": f"{mi:z.3f}", "interval": f"{low:z.3f} to {high:z.3f}", "p": f"{p_value:.2g}"}
+
+
+def view() -> str:
+    """The dashboard adds the other charts after these."""
+    section = {"uuid": "main", "name": "Estimate", "display": True, "isReordered": True}
+    charts = [
+        {"uuid": f"main-{at}", "type": kind, "metricKey": key, "metricSectionId": "main", "isGenerated": True}
+        for at, (key, kind) in enumerate(_CHARTS.items())
+    ]
+    return json.dumps(
+        {
+            "selectedColumns": list(_WIDTHS),
+            "columnOrder": list(_WIDTHS),
+            "columnWidths": _WIDTHS,
+            # The start time by its other name. Under the usual one, nested runs are folded away with their answers.
+            "orderByKey": "attributes.`created`",
+            "compareRunSections": [section],
+            "compareRunCharts": charts,
+            "isAccordionReordered": True,
+        }
+    )
