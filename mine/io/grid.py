@@ -1,10 +1,10 @@
 """Rows of text cells as a Source, without the empty rows, notes and totals that people leave around a table."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,8 +18,6 @@ from mine.data.sources import Source
 from mine.errors import InputError, Notice
 from mine.io.header import HEAD_COLUMNS, HEAD_ROWS, Row, count_extra_header_rows, is_number
 
-BATCH_ROWS = 200  # many more wake the garbage collector, which doubles the time
-BATCH_CELLS = 2**19
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean|median", re.IGNORECASE)
 
 
@@ -29,19 +27,30 @@ class Grid(NamedTuple):
     widths: np.ndarray  # the cells in each row, before padding
 
 
-def collect(rows: Iterable[tuple[int, list[str]]], width: int, path: Path) -> Grid:
-    """Goes in batches, since Python's strings take many times the memory of Arrow's. `width` is the usual one."""
-    iterator, kind = iter(rows), pa.large_list(pa.large_string())
-    batches, lines = [pa.array([], kind)], [np.empty(0, np.int64)]
-    while batch := list(islice(iterator, min(BATCH_ROWS, 1 + BATCH_CELLS // width))):
-        batches.append(pa.array([cells for _, cells in batch], kind))
-        lines.append(np.array([line for line, _ in batch]))
-    table = pa.concat_arrays(batches)
-    batches.clear()
-    starts, widths = table.offsets.to_numpy()[:-1], table.value_lengths().to_numpy()
+def collect(rows: Iterable[tuple[int, list[str]]], path: Path) -> Grid:
+    """Python's strings take many times the memory of Arrow's, and long to convert singly, so each row is joined."""
+    text, lines, sizes = bytearray(), array("q"), array("q")
+    for line, cells in rows:
+        lines.append(line)
+        sizes.append(len(cells))
+        if cells:
+            text += "\0".join(cells).encode()
+            text.append(0)
+    widths = np.array(sizes)
     check_width(most := int(widths.max(initial=1)), path)
-    columns = [table.values.take(pa.array(starts + i, mask=widths <= i)).fill_null("") for i in range(most)]
-    return Grid(columns, np.concatenate(lines), widths)
+    values, starts = _split(text), np.cumsum(widths) - widths
+    assert len(values) == widths.sum()
+    del text
+    columns = [values.take(pa.array(starts + i, mask=widths <= i)).fill_null("") for i in range(most)]
+    return Grid(columns, np.array(lines), widths)
+
+
+def _split(text: bytearray) -> pa.Array:
+    """The cells, which each end in a NUL. Text that holds one is refused as binary, and XML cannot hold one."""
+    offsets = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == 0))
+    offsets[1:] -= np.arange(len(offsets) - 1)
+    data = text.replace(b"\0", b"")
+    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
 
 
 def check_width(width: int, path: Path) -> None:

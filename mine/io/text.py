@@ -35,7 +35,7 @@ def read_text(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     body = [row for row in head if row.line >= start]
     header = header and _aligned(header, body)
     width = len(header.cells) if header else max(len(row.cells) for row in body)
-    grid = collect(dropwhile(lambda row: row[0] < start, rows_of(data, delimiter, path)), width, path)
+    grid = collect(dropwhile(lambda row: row[0] < start, rows_of(data, delimiter, path)), path)
     _check_widths(grid, width, header is not None, data.endswith(b"\n"), path)
     # Only commas between the cells rule out a decimal comma.
     decimal = settings.decimal or guess_decimal(body) or (None if delimiter == "," else "unknown")

@@ -28,7 +28,7 @@ def read_workbook(path: Path, settings: FileData, wanted: Sequence[str]) -> Sour
         heads = {name: list(islice(_rows(sheet), HEAD_ROWS)) for name, sheet in sheets.items()}
         name = _choose(heads, {name for name, sheet in sheets.items() if sheet.sheet_state == "visible"}, wanted, path)
         header, start = find_header(heads[name], settings.header, wanted, str(path))
-        grid = collect((row for row in _rows(sheets[name]) if row.line >= start), len(heads[name][-1].cells), path)
+        grid = collect((row for row in _rows(sheets[name]) if row.line >= start), path)
     return grid_source(grid, header, path, settings.decimal or guess_decimal(heads[name]))
 
 
