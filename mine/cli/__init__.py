@@ -1,5 +1,6 @@
 """The command line: `python train.py` in a checkout, `mine-train` anywhere."""
 
+import gc
 import io
 import sys
 
@@ -10,7 +11,9 @@ def main() -> None:
     prepare_process()  # before the imports, which take a while
     from mine.cli.entry import run_command
 
-    sys.exit(run_command())
+    code = run_command()
+    gc.freeze()  # or the exit spends long collecting what the system frees anyway
+    sys.exit(code)
 
 
 def prepare_process() -> None:

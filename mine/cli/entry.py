@@ -57,9 +57,23 @@ def _dispatch(args: Namespace, parser: ArgumentParser, invocation: Invocation) -
     from mine.cli.task import run_task
 
     hydra = _create_hydra(config_dir, args.config_dir)
-    if args.multirun or hydra.get_mode(config_name, args.overrides) == RunMode.MULTIRUN:
+    if args.multirun or _is_sweep(hydra, config_name, args.overrides):
         return run_sweep(hydra, config_name, [*args.overrides, "hydra.mode=MULTIRUN"], invocation)
     return hydra.run(config_name, partial(run_task, invocation), args.overrides).return_value.code
+
+
+def _is_sweep(hydra: Any, config_name: str, overrides: list[str]) -> bool:
+    """Whether a config says so. If not, Hydra is left with the config, since composing it again is slow."""
+    try:
+        config = hydra.compose_config(config_name, overrides, RunMode.RUN, with_log_configuration=True)
+    except HydraException:  # a list of values, for one
+        if hydra.get_mode(config_name, overrides) == RunMode.MULTIRUN:
+            return True
+        raise
+    if config.hydra.mode == RunMode.MULTIRUN:
+        return True
+    hydra.compose_config = lambda **_: config
+    return False
 
 
 def _show_help(hydra: Hydra, config_name: str, parser: ArgumentParser, args: Namespace) -> int:

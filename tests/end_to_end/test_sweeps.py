@@ -38,3 +38,11 @@ def test_the_slurm_launcher_asks_for_a_task_for_each_device(tmp_path):
     launcher = yaml.safe_load(Train(tmp_path, "hydra/launcher=slurm", "devices=4", "num_nodes=2", *show).ends_with(0))
     assert (launcher["nodes"], launcher["tasks_per_node"]) == (2, 4)
     assert launcher["_target_"].endswith("SlurmLauncher")
+
+
+def test_a_config_can_ask_for_a_sweep(tmp_path):
+    (tmp_path / "own" / "experiment").mkdir(parents=True)
+    sweep = "# @package _global_\nhydra: {mode: MULTIRUN, sweeper: {params: {data.rows: '5,6'}}}"
+    (tmp_path / "own" / "experiment" / "ours.yaml").write_text(sweep)
+    for more, jobs in ([], 2), (["seed=0,1"], 4):
+        assert Train(tmp_path, "-cd", "own", "experiment=ours", *more).ends_with(2).count("bad input") == jobs
