@@ -37,6 +37,8 @@ training:
   ensemble: 1  # critics a fold, whose scores are averaged
   validation_fraction: 0.125
   batch_size: 192
+  max_batch_values: 1048576  # large images and long sequences get fewer rows a batch, to stay under this
+  max_label_batch_size: 80  # for images and sequences against a label, whose classes supply the negatives
   negatives: null  # for each row; null: all other rows of the batch
   learning_rate: 1e-2
   weight_decay: 0.1

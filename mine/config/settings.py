@@ -39,6 +39,7 @@ class EstimatorChoice(Frozen):
 class GeMSettings(Frozen):
     p: Annotated[float, Field(ge=1, allow_inf_nan=False)]
     per_channel: bool
+    cells: PositiveInt
     learning_rate_factor: Positive | None
 
 
@@ -47,6 +48,8 @@ class EncoderSettings(Frozen):
     y: EncoderChoice
     hidden: tuple[PositiveInt, ...]
     widths: Widths
+    patches: bool
+    noise: NonNegative
     gem: GeMSettings
 
 
@@ -95,6 +98,8 @@ class TrainingSettings(Frozen):
     ensemble: Annotated[int, Field(ge=1, le=20)]
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)]
     batch_size: Annotated[int, Field(ge=2, le=16_384)]
+    max_batch_values: PositiveInt | None
+    max_label_batch_size: Annotated[int, Field(ge=2)] | None
     negatives: PositiveInt | None
     learning_rate: Positive
     weight_decay: NonNegative

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mine.data.cells import as_text, is_numeric
-from mine.data.limits import check_size
+from mine.data.limits import check_length, check_size
 from mine.data.numerals import fits
 from mine.data.objects import as_array
 from mine.data.sources import Column
@@ -52,6 +52,7 @@ def as_sequences(store: Any, channels: str, side: str) -> Sequences:
     if len(shape) != 3:
         raise InputError(f"{side} has shape {shape}, but sequences are (N, L), (N, C, L) or (N, L, C). Reshape it.")
     last = shape[2] < shape[1] if channels == "auto" else channels == "last"
+    check_length(shape[1 if last else 2], side)
     return Sequences(_channels_first(store, last), last)
 
 
@@ -76,6 +77,8 @@ def unpack(column: Column) -> tuple[Column, str | None]:
         )
     shape = (len(cells), *max(shapes))
     dtype = np.result_type(np.float32, *{cell.dtype for cell in cells if cell is not None})
+    if any(varying):
+        check_length(shape[1 + varying.index(True)], str(column))
     check_size(math.prod(shape) * dtype.itemsize, f"{column}, padded to its longest row,")
     padded = np.full(shape, np.nan, dtype)
     for row, cell in zip(padded, cells, strict=True):

@@ -18,6 +18,10 @@ class Encoder(Stored):
     widths: tuple[int, ...]  # the convolutions
     gem_p: float
     gem_per_channel: bool
+    patches: bool = False  # which encoder images and sequences get. The fields below are for that of patches
+    gem_cells: int = 1
+    noise: float = 0.0
+    is_normalised: bool = False
 
 
 class Architecture(Stored):

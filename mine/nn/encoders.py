@@ -1,5 +1,6 @@
 """Encoders from labels, images and sequences to vectors of `out_features`. Plain vectors take an `MLP`.
 
+An estimate uses those of nn/patches.py for images and sequences, and these with `encoder.patches=false`.
 None uses batch statistics, so a row's embedding depends on that row alone and weights can be averaged.
 """
 
@@ -43,7 +44,7 @@ class ImageEncoder(nn.Module):
         super().__init__()
         self.out_features = out_features
         self.convolutions = nn.ModuleList(
-            _he_initialised(_HalvingConv2d(a, b, longest=2 if depth else 16))
+            he_initialised(_HalvingConv2d(a, b, longest=2 if depth else 16))
             for depth, (a, b) in enumerate(pairwise([channels + 2, *widths]))
         )
         self.pooling = GeM(p, widths[-1] if per_channel else None)
@@ -73,7 +74,7 @@ class SequenceEncoder(nn.Module):
         super().__init__()
         self.out_features = out_features
         self.convolutions = nn.ModuleList(
-            _he_initialised(nn.Conv1d(a, b, 3, padding=2**depth, dilation=2**depth))
+            he_initialised(nn.Conv1d(a, b, 3, padding=2**depth, dilation=2**depth))
             for depth, (a, b) in enumerate(pairwise([channels + 2, *widths]))
         )
         self.pooling = GeM(p, widths[-1] if per_channel else None)
@@ -96,7 +97,7 @@ def _with_coordinates(images: Tensor) -> Tensor:
     return torch.cat([images, grid.expand(len(images), -1, -1, -1)], 1)
 
 
-def _he_initialised(layer: nn.Conv1d | nn.Conv2d) -> nn.Module:
+def he_initialised(layer: nn.Conv1d | nn.Conv2d) -> nn.Module:
     """Torch's default shrinks the signal at each layer, and there is no norm here to restore it."""
     nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     if layer.bias is not None:

@@ -51,10 +51,12 @@ def design(
     critic: CriticSettings,
 ) -> Architecture:
     copies, start_width = maps.correlations.shape
+    x_encoder = design_encoder(x, x_shape, y.kind, encoder)
     return Architecture(
-        x=design_encoder(x, x_shape, encoder),
-        y=design_encoder(y, tuple(labels.classes.shape[2:]) if labels else y_shape, encoder),
-        **critic.model_dump(include={"name", "features", "hidden", "correction"}),
+        x=x_encoder,
+        y=design_encoder(y, tuple(labels.classes.shape[2:]) if labels else y_shape, x.kind, encoder),
+        **critic.model_dump(include={"name", "hidden", "correction"}),
+        features=critic.features * (2 if x_encoder.is_normalised else 1),  # two images have no start to widen it
         copies=copies,
         start_width=start_width,
         classes=labels.log_prior.shape[1] if labels else 0,

@@ -1,6 +1,7 @@
 """Chooses each side's encoder from its data, and builds one copy of it for each fold."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,9 @@ from mine.errors import InputError
 from mine.formats.critic import Encoder, Kind
 from mine.nn.encoders import ImageEncoder, LabelEncoder, SequenceEncoder
 from mine.nn.layers import MLP, Linear, PerCopy
+from mine.nn.patches import PatchImageEncoder, PatchSequenceEncoder
 
+SPATIAL = ("image", "sequence")
 _WORDS = {
     "vector": "vector (a dense network)",
     "label": "label (one vector a class)",
@@ -62,9 +65,12 @@ def describe_encoder(variable: Variable, choice: EncoderChoice, side: str) -> st
     return choice.target or _WORDS[choose_kind(variable, choice, side)]
 
 
-def design_encoder(side: EncodedVariable, shape: tuple[int, ...], settings: EncoderSettings) -> Encoder:
+def design_encoder(side: EncodedVariable, shape: tuple[int, ...], other: Kind, settings: EncoderSettings) -> Encoder:
     """`shape` is that of one row of its input. Beside a start, a label reaches its encoder as a vector."""
     variable = side.variable
+    has_patches = settings.patches and side.kind in SPATIAL and not side.choice.target
+    # Labels are soon learned by heart. Noise prevents that, and fades as rows come to outnumber values.
+    noise = min(settings.noise, math.sqrt(math.prod(shape) / len(variable)))
     return Encoder(
         kind="vector" if len(shape) == 1 else side.kind,
         shape=shape,
@@ -75,6 +81,10 @@ def design_encoder(side: EncodedVariable, shape: tuple[int, ...], settings: Enco
         widths=settings.widths,
         gem_p=settings.gem.p,
         gem_per_channel=settings.gem.per_channel,
+        patches=has_patches,
+        gem_cells=settings.gem.cells,
+        noise=noise if has_patches and other == "label" else 0.0,
+        is_normalised=has_patches and other in SPATIAL,
     )
 
 
@@ -86,10 +96,18 @@ def build_encoder(encoder: Encoder, out_features: int, copies: int) -> nn.Module
         return _dense(encoder.shape[0], encoder.hidden, out_features, copies)
     if encoder.kind == "label":
         return PerCopy(LabelEncoder(encoder.classes, out_features) for _ in range(copies))
-    options = (encoder.shape[0], out_features, encoder.widths, encoder.gem_p, encoder.gem_per_channel)
+    return PerCopy(_convolutional(encoder, out_features) for _ in range(copies))
+
+
+def _convolutional(encoder: Encoder, out_features: int) -> nn.Module:
+    shape, options = encoder.shape, (out_features, encoder.widths, encoder.gem_p, encoder.gem_per_channel)
+    if encoder.patches and encoder.kind == "image":
+        return PatchImageEncoder(shape, *options, encoder.gem_cells, encoder.noise, encoder.is_normalised)
+    if encoder.patches:
+        return _Unpadded(PatchSequenceEncoder(shape, *options, encoder.noise, encoder.is_normalised))
     if encoder.kind == "image":
-        return PerCopy(ImageEncoder(*options) for _ in range(copies))
-    return PerCopy(_Unpadded(SequenceEncoder(*options)) for _ in range(copies))
+        return ImageEncoder(shape[0], *options)
+    return _Unpadded(SequenceEncoder(shape[0], *options))
 
 
 def _dense(in_features: int, hidden: tuple[int, ...], out_features: int, copies: int) -> MLP:

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.data.variables import Variable, store_of
+from mine.config.settings import TrainingSettings
+from mine.data.variables import Table, Variable, store_of
 from mine.estimators.critic.preprocessing.maps import Map, SharedMap, moved, transform
 
 HOST_BYTES = 400 * 2**20
+MIN_BATCH_ROWS = 8
 DEVICE_SHARE = 0.3  # of a GPU's free memory, for each side
 CHUNK_VALUES = {"cpu": 2**18, "cuda": 2**24}  # mapped at a time: a CPU's cache holds few, and a GPU idles on few
 
@@ -43,13 +45,29 @@ class Inputs:
         return self._resident.index_select(0, indices).unflatten(0, rows.shape)
 
     def _compute_all(self, dtype: torch.dtype) -> Tensor:
-        count, chunk = len(self.variable), max(32, CHUNK_VALUES[self.device.type] // self.row_values)
+        count, chunk = len(self.variable), rows_within(CHUNK_VALUES[self.device.type], self.row_values)
         resident = torch.empty(len(self._on_device), count, *self.shape, dtype=dtype, device=self.device)
         for start in range(0, count, chunk):
             rows = np.arange(start, min(start + chunk, count))
             for own, mapped in zip(resident, transform(self._on_device, self.variable, rows, self.device), strict=True):
                 own[start : start + len(rows)] = mapped
         return resident.flatten(0, 1)
+
+
+def rows_within(values: int, row_values: int) -> int:
+    """The rows to handle at once. Wide tables need some to repay each call's cost, but very long rows do not."""
+    return max(1, values // row_values, min(32, 8 * values // row_values))
+
+
+def with_smaller_batch(training: TrainingSettings, sides: Sequence[Inputs], is_against_label: bool) -> TrainingSettings:
+    """For images and sequences, whose encoders are costly. A step's memory then stops growing with a row's size."""
+    values = sum(side.row_values for side in sides if not isinstance(side.variable, Table))
+    sizes = [training.batch_size]
+    if values and training.max_batch_values:
+        sizes.append(max(MIN_BATCH_ROWS, training.max_batch_values // values))
+    if values and training.max_label_batch_size and is_against_label:
+        sizes.append(training.max_label_batch_size)
+    return training.model_copy(update={"batch_size": min(sizes)})
 
 
 def _room(device: torch.device) -> float:

@@ -13,7 +13,7 @@ from mine.estimators.critic.architecture import build, design, label_tables
 from mine.estimators.critic.calibration import calibrate, calibrated_scores
 from mine.estimators.critic.encoders import describe_encoder, orient
 from mine.estimators.critic.fitted import FittedCritic, FittedPart
-from mine.estimators.critic.inputs import Inputs
+from mine.estimators.critic.inputs import Inputs, with_smaller_batch
 from mine.estimators.critic.preprocessing import storage
 from mine.estimators.critic.preprocessing.fit import fit_preprocessing
 from mine.estimators.critic.preprocessing.maps import CodeMap
@@ -45,6 +45,7 @@ class CriticEstimator(Estimator):
         labels = label_tables(y.variable, maps, folds, training.input_noise) if is_normalised else None
         x_inputs = Inputs(x.variable, maps.x, runtime.device)
         y_inputs = Inputs(y.variable, [CodeMap()] * len(folds) if labels else maps.y, runtime.device)
+        training = with_smaller_batch(training, (x_inputs, y_inputs), is_normalised)
         architecture = design(x, y, x_inputs.shape, y_inputs.shape, maps, labels, settings.encoder, settings.critic)
         network = build(architecture, maps.correlations, labels)
         scorer = Scorer(x_inputs, y_inputs, splits[0].blocking, settings.evaluation.block_size)

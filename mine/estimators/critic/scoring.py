@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.estimators.critic.inputs import Inputs
+from mine.estimators.critic.inputs import Inputs, rows_within
 from mine.nn.critics import Critic
 from mine.statistics.blocks import Blocking, ScoreBlock
 
@@ -32,7 +32,7 @@ class Scorer:
     @torch.no_grad()
     def embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """(copies, n) indices -> u and v, (copies, n, D)."""
-        step = min(max(32, EMBEDDED_VALUES // max(self.x.row_values, self.y.row_values)), 1024)
+        step = min(rows_within(EMBEDDED_VALUES, max(self.x.row_values, self.y.row_values)), 1024)
         chunks = np.split(rows, range(step, rows.shape[1], step), axis=1)
         embedded = [critic.embed(self.x.take(own), self.y.take(own)) for own in chunks]
         u, v = (torch.cat(parts, 1) for parts in zip(*embedded, strict=True))
