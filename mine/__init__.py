@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mine.nn.optim import parameter_groups as parameter_groups
     from mine.nn.pooling import GeM as GeM
     from mine.nn.reversal import reverse_gradient as reverse_gradient
+    from mine.probing.api import probe as probe
     from mine.questions.api import scan_lags as scan_lags
     from mine.questions.api import screen as screen
     from mine.result import Result as Result
@@ -26,6 +27,7 @@ _HOMES = {
     "estimate": "mine.api",
     "screen": "mine.questions.api",
     "scan_lags": "mine.questions.api",
+    "probe": "mine.probing.api",
     "Result": "mine.result",
     "load_critic": "mine.estimators.critic.fitted",
     "MINE": "mine.training.module",

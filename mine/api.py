@@ -5,6 +5,7 @@ from typing import Any
 
 from mine import pipeline
 from mine.config.compose import compose
+from mine.data.convert import split_pairs
 from mine.errors import InputError
 from mine.io.load import make_pairs
 from mine.result import Result
@@ -12,7 +13,7 @@ from mine.training.isolation import callers_device
 
 
 def estimate(
-    x: Any, y: Any, given: Any = None, groups: Any = None, seed: int = 0, overrides: Sequence[str] = ()
+    x: Any, y: Any = None, given: Any = None, groups: Any = None, seed: int = 0, overrides: Sequence[str] = ()
 ) -> Result:
     """Estimate the mutual information I(x; y), or I(x; y | given), in nats.
 
@@ -21,7 +22,8 @@ def estimate(
 
     Args:
         x, y: one row for each observation: NumPy arrays, tensors, lists or pandas objects. They may be numbers,
-            labels, mixed columns, images or sequences.
+            labels, mixed columns, images or sequences. Columns of a Hugging Face dataset work too. Without y, x is a
+            torch Dataset or DataLoader of pairs.
         given: columns to condition on.
         groups: each row's subject, where rows of one subject depend on each other.
         seed: decides the folds and the first weights.
@@ -35,6 +37,8 @@ def estimate(
     settings = compose(overrides, seed)
     if settings.question.kind != "single":
         raise InputError("estimate answers one question. For many, call mine.screen or mine.scan_lags.")
+    if y is None:
+        x, y = split_pairs(x, seed, given is not None or groups is not None or settings.data.in_time_order)
     pairs = make_pairs(x, y, given, groups, settings.data)
     with callers_device(settings, x, y, given, groups):
         if settings.output_dir is None:

@@ -2,10 +2,22 @@
 
 from typing import Any
 
-from mine.data.objects import is_instance, source_of
+from mine.data.objects import is_instance, is_torch_data, source_of
 from mine.data.settings import DataOptions
 from mine.data.sources import Selection
 from mine.errors import InputError
+
+
+def split_pairs(data: Any, seed: int, needs_order: bool) -> tuple[Any, Any]:
+    """x and y from the one argument that holds both."""
+    if not is_torch_data(data):
+        raise InputError(
+            f"y is missing. Only a torch Dataset or DataLoader of pairs holds both, and x is a {type(data).__name__}. "
+            "Pass the two, as in mine.estimate(data['image'], data['label'])."
+        )
+    from mine.data.torch_data import read_pairs  # it imports torch
+
+    return read_pairs(data, seed, needs_order)
 
 
 def select_objects(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> dict[str, Any]:

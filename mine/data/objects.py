@@ -14,7 +14,13 @@ from mine.errors import InputError
 
 
 def source_of(values: Any, title: str) -> Source:
-    if hasattr(values, "to_pandas"):  # Polars, Arrow and xarray
+    if is_instance(values, "datasets", "DatasetDict"):
+        raise InputError(f"{title} holds the splits {listing(list(values))}. Pick one, and its columns.")
+    if is_instance(values, "datasets", "Dataset") and _needs_decoding(values):
+        values = {name: values[name] for name in values.column_names}
+    if is_torch_data(values):
+        values = _from_torch_data(values, title)
+    if hasattr(values, "to_pandas"):  # Polars, Arrow, xarray and Hugging Face
         values = values.to_pandas()
     if is_instance(values, "pandas", "DataFrame"):
         return _frame_source(values, title)
@@ -58,8 +64,28 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def is_torch_data(values: Any) -> bool:
+    return any(is_instance(values, "torch.utils.data", name) for name in ("Dataset", "DataLoader"))
+
+
+def _from_torch_data(values: Any, title: str) -> Any:
+    from mine.data.torch_data import read_side  # it imports torch
+
+    return read_side(values, title)
+
+
+def _needs_decoding(dataset: Any) -> bool:
+    """pandas would get a Hugging Face dataset's images as bytes, and its rows without the user's transform."""
+    has_images = any(is_instance(feature, "datasets", "Image") for feature in dataset.features.values())
+    return has_images or dataset.format["type"] == "custom"
+
+
 def as_array(values: Any, title: str) -> np.ndarray:
     """An array with one entry per row, sharing memory where it can. Ragged rows give an array of objects."""
+    if is_torch_data(values):
+        values = _from_torch_data(values, title)
+    elif is_instance(values, "datasets", "Column"):
+        values = values[:]
     if is_instance(values, "torch", "Tensor"):
         values = _from_tensor(values)
     elif is_instance(values, "pandas", "Series") or is_instance(values, "pandas", "Index"):
@@ -93,8 +119,17 @@ def _from_series(series: Any) -> np.ndarray:
     return series.astype(object).to_numpy(na_value=None)
 
 
+def _from_pictures(pictures: list[Any]) -> list[np.ndarray]:
+    """Each is (H, W, C). A palette's indices are no brightness, so those become RGB, as do mixed modes."""
+    modes = {picture.mode for picture in pictures}
+    as_rgb = len(modes) > 1 or "P" in modes
+    return [np.atleast_3d(np.asarray(picture.convert("RGB") if as_rgb else picture)) for picture in pictures]
+
+
 def _from_list(rows: list[Any] | tuple[Any, ...]) -> np.ndarray:
     rows = [_from_tensor(row) if is_instance(row, "torch", "Tensor") else row for row in rows]
+    if rows and all(is_instance(row, "PIL.Image", "Image") for row in rows):
+        rows = _from_pictures(rows)
     try:
         array = np.asarray(rows)
     except ValueError:  # rows of unequal length

@@ -1,0 +1,1 @@
+"""What each layer of a model tells of the label and of the input."""

@@ -1,0 +1,82 @@
+"""mine.probe, the way in."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from mine.config.compose import compose
+from mine.data.settings import DataOptions
+from mine.data.torch_data import check_no_repeats, seeded
+from mine.data.variables import Pairs
+from mine.errors import InputError
+from mine.io.load import make_pairs
+from mine.probing.answers import LayerAnswers, by_layer
+from mine.probing.batches import read_batch
+from mine.probing.layout import KINDS
+from mine.probing.record import find_layers, record
+from mine.questions.batch import ask
+from mine.questions.plans import Question
+from mine.training.isolation import callers_device
+
+DATASET_BATCH = 64  # rows, where a Dataset is passed in place of batches
+
+
+def probe(
+    model: nn.Module,
+    batches: Iterable[Any],
+    layers: Sequence[str],
+    *,
+    about_input: bool = False,
+    label: str | None = None,
+    mask: str | int | None = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+) -> LayerAnswers:
+    """Estimate the mutual information of each of a model's `layers` with the label. The model runs once.
+
+    Args:
+        batches: each is (input, label), or a dict with the label in it. A tuple or a dict of inputs is unpacked into
+            the model's arguments. Use rows that the model was not trained on.
+        layers: names from `model.named_modules()`. Of a tuple or dict that a layer returns, the first tensor counts.
+        about_input: also estimate each layer's information about the input.
+        label: the label's key in a dict, if it is not "labels" or "label".
+        mask: the key or position among the inputs of a (B, L) mask that is 0 on the padding, if it is not
+            "attention_mask" or "mask".
+        seed, overrides: as for `screen`.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
+    model = getattr(model, "_orig_mod", model)  # compiled code would not call new hooks
+    chosen = find_layers(model, [layers] if isinstance(layers, str) else layers)
+    settings = compose(overrides if isinstance(overrides, str) else [*overrides, "question=screen"], seed)
+    check_no_repeats(batches)
+    if isinstance(batches, Dataset) and not isinstance(batches, IterableDataset):
+        batches = DataLoader(batches, DATASET_BATCH)
+
+    with callers_device(settings, next(model.parameters(), None)):
+        with seeded(seed):
+            read = (read_batch(batch, model, label, mask) for batch in batches)
+            found = record(model, chosen, read, about_input, settings.data.channels)
+        options = settings.data.model_copy(update={"channels": "first"})
+        of_label = [Question(name, partial(_pairs, x, found.labels, options)) for name, x in found.layers.items()]
+        of_input = []
+        if found.inputs is not None:
+            options = options.model_copy(update={"y_kind": KINDS[found.inputs.ndim]})
+            for name, x in found.layers.items():
+                of_input.append(Question(f"{name} and the input", partial(_pairs, x, found.inputs, options)))
+        answers = ask(of_label + of_input, settings, aloud=settings.progress)
+    assert answers is not None  # a call from Python is rank 0
+    layer_answers = by_layer(answers, of_label, of_input)
+    if settings.output_dir:
+        layer_answers.write(Path(settings.output_dir))  # in place of the ranking
+    return layer_answers
+
+
+def _pairs(x: np.ndarray, y: np.ndarray, options: DataOptions) -> Pairs:
+    kind = KINDS[x.ndim] if options.x_kind == "auto" else options.x_kind
+    return make_pairs(x, y, None, None, options.model_copy(update={"x_kind": kind}))

@@ -1,0 +1,193 @@
+"""`mine.probe`: the answers against the truth, and the recording against the model's own outputs."""
+
+import copy
+import math
+import re
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch.utils.data import DataLoader, TensorDataset
+
+import mine
+from mine.probing import spool
+from mine.probing.batches import read_batch
+from mine.probing.record import find_layers, record
+from tests.helpers import BRIEF
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def recorded(model, batches, *layers, label=None, mask=None, inputs=False):
+    read = (read_batch(batch, model, label, mask) for batch in batches)
+    return record(model, find_layers(model, layers), read, inputs, "auto")
+
+
+def same(array, tensor):
+    assert_close(torch.tensor(array), tensor, equal_nan=True)
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class Text(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.rnn = nn.Embedding(9, 4), nn.GRU(4, 3)
+
+    def forward(self, ids, attention_mask):
+        return self.rnn(self.embedding(ids).transpose(0, 1))
+
+
+def test_layers_come_in_depth_order_with_their_true_information():
+    x = torch.randn(600, 2)
+    labels = 2 * (x[:, 0] > 0) + (x[:, 1] > 0)
+    model = nn.Sequential(Apply(torch.sign), Apply(lambda x: x[:, :1]), Apply(torch.randn_like))
+    answers = mine.probe(model, TensorDataset(x, labels), ["2", "0", "1"], overrides=["training.max_steps=50"])
+    assert answers.table["layer"].tolist() == answers.table["question"].tolist() == ["0", "1", "2"]
+    assert answers.table["mi"].tolist() == pytest.approx([math.log(4), math.log(2), 0], abs=0.06)
+    assert answers.results["1"].mi == answers.table["mi"][1]
+    assert answers.notes == [] and len(answers.plot().axes) == 1
+
+
+@pytest.mark.slow
+def test_a_rise_is_explained_and_maps_and_tokens_are_estimated():
+    class Skip(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.noise, self.tokens = Apply(torch.randn_like), Apply(lambda x: x.flatten(2).mT)
+
+        def forward(self, x):
+            return self.noise(x), self.tokens(x)
+
+    labels = torch.arange(200) % 2
+    batch = torch.randn(200, 2, 4, 4) + 3 * labels.view(-1, 1, 1, 1), labels
+    answers = mine.probe(Skip(), [batch], ["tokens", "noise"], overrides=["training.max_steps=30"])
+    assert answers.table["error"].tolist() == ["", ""]
+    assert "rises from 'noise' to 'tokens'. True MI cannot rise" in str(answers)
+
+
+def test_the_how_tos_run():
+    manual = (Path(__file__).parents[2] / "docs/probing.md").read_text(encoding="utf-8")
+    x, results = torch.randn(200, 8), []
+    quick = SimpleNamespace(
+        probe=partial(mine.probe, overrides=BRIEF),
+        estimate=lambda *data: results.append(mine.estimate(*data, overrides=BRIEF)),
+    )
+    table = {"embedding": x.tolist(), "label": (x[:, 0] > 0).tolist()}
+    names = {"nn": nn, "mine": quick, "loader": DataLoader(TensorDataset(x, x[:, 0] > 0), 64), "table": table}
+    for code in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(code, names)
+    answers = names["answers"]
+    assert answers.table["input_mi"][0] == answers.input_results["1"].mi > answers.table["input_mi"][1] > 0
+    assert answers.plot().axes[1].get_title() == "Information plane"
+    assert results[0].mi == pytest.approx(results[1].mi, abs=0.02) and results[0].mi > 0.3
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_model_runs_once_in_eval_mode_and_is_left_as_it_was(fails):
+    model = nn.Sequential(nn.Conv2d(1, 5, 1), nn.ReLU(inplace=True), nn.BatchNorm2d(5), nn.Dropout().eval())
+    x, calls = torch.randn(12, 1, 4, 4), []
+    model(x).sum().backward()
+    before, gradient = copy.deepcopy(model), model[0].weight.grad.clone()
+    model[0].register_forward_hook(lambda *_: calls.append(None))
+    batches = [(part, torch.zeros(len(part))) for part in x.split(5)]
+    if fails:
+        with pytest.raises(RuntimeError):
+            recorded(model, [*batches, (x[:, :0], x)], "0")
+    else:
+        found = recorded(model, iter(batches), "2", "0")
+        same(found.layers["0"], before[0](x))
+        same(found.layers["2"], before.eval()[:3](x))
+    assert len(calls) == 3
+    assert [part.training for part in model.modules()] == [True, True, True, True, False]
+    assert [len(part._forward_hooks) for part in model] == [1, 0, 0, 0]
+    assert_close((model.state_dict(), model[0].weight.grad), (before.state_dict(), gradient), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_padding_on_either_side_is_left_out_and_lengths_may_differ(as_dict, on_disk, monkeypatch):
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 16 if on_disk else 2**20)
+    model, ids = Text(), [torch.tensor([[1, 2], [3, 0]]), torch.tensor([[0, 4, 5], [6, 7, 8]])]
+    batches = [
+        {"ids": x, "attention_mask": x.sign(), "text": ["a", "b"], "y": ["u", "v"]}
+        if as_dict
+        else ((x, x > 0), [*"uv"])
+        for x in ids
+    ]
+    found = recorded(model, batches, "rnn", "embedding", inputs=True, **{"label": "y"} if as_dict else {"mask": 1})
+    real = torch.tensor([[1, 2, 0], [3, 0, 0], [4, 5, 0], [6, 7, 8]])
+    same(found.layers["embedding"], model.embedding(real).masked_fill(real[..., None] == 0, math.nan).mT)
+    same(found.layers["rnn"][0, :, :2], model(ids[0], None)[0][:, 0].T)  # as many steps as rows
+    same(found.inputs, real.float().masked_fill(real == 0, math.nan)[:, None])
+    assert found.labels.tolist() == list("uvuv")
+    assert isinstance(found.layers["rnn"], np.memmap) == on_disk
+
+
+def test_large_outputs_stay_on_disk(monkeypatch):
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 100)
+    x = torch.randn(30, 3)
+    found = recorded(nn.Sequential(nn.Identity()), [{"x": part, "label": part} for part in x.split(7)], "0")
+    assert isinstance(found.layers["0"], np.memmap)
+    same(found.layers["0"], x)
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [((), (1,)), ((9, 1, 1), (9,)), ((9, 4, 4), (9, 4, 4)), ((5, 5, 9), (9, 5, 5)), ((3, 2, 4, 4), (3, 8, 4))],
+)
+def test_layouts(shape, expected):
+    found = recorded(nn.Sequential(nn.Identity()), [(torch.randn(6, *shape), torch.zeros(6))], "0")
+    assert found.layers["0"].shape == (6, *expected)
+
+
+SHARED = nn.ReLU()
+BATCH = torch.ones(4, 2), torch.zeros(4)
+
+
+@pytest.mark.parametrize(
+    ("model", "batches", "layers", "words"),
+    [
+        (Text(), [], ["embeding"], "Did you mean 'embedding'. The model has 'embedding', 'rnn'"),
+        (Text(), [], [1], "as text"),
+        (Text(), [], ["rnn"], "empty"),
+        (Text(), [{"ids": BATCH[0], "y": BATCH[1]}], ["rnn"], "label=. The batch has 'ids', 'y'"),
+        (Text(), BATCH, ["rnn"], r"\[\(x, label\)\]"),
+        (nn.Sequential(SHARED, SHARED), [BATCH], ["1"], "more than once"),
+        (nn.Sequential(Apply(nn.ReLU()), nn.Flatten(0)), [BATCH], ["1"], "one row for each label"),
+        (nn.Sequential(Apply(len)), [BATCH], ["0"], "no tensor"),
+        (nn.TransformerEncoderLayer(2, 1), [BATCH], ["self_attn.out_proj"], "did not call"),
+        (nn.Sequential(SHARED), [BATCH, (torch.ones(4, 3), BATCH[1])], ["0"], r"\(2,\) in one batch and \(3,\)"),
+    ],
+)
+def test_bad_input_names_the_cause(model, batches, layers, words):
+    with pytest.raises(mine.InputError, match=words):
+        mine.probe(model, batches, layers)
+
+
+@pytest.mark.slow
+def test_a_transformers_model():
+    transformers = pytest.importorskip("transformers")
+    config = transformers.BertConfig(vocab_size=9, hidden_size=8, num_hidden_layers=2, num_attention_heads=2)
+    labels, ids = torch.arange(300) % 2, torch.randint(3, 9, (300, 8))
+    ids[:, 1] = 1 + labels
+    batch = {"input_ids": ids, "attention_mask": torch.arange(8) < torch.randint(2, 9, (300, 1)), "labels": labels}
+    layers = ["bert.embeddings", "bert.encoder.layer.1", "bert"]
+    table = mine.probe(transformers.BertForSequenceClassification(config), [batch], layers[::-1]).table
+    assert table["layer"].tolist() == layers
+    assert table["mi"].between(0.5, 0.72).all()
