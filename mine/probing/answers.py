@@ -71,11 +71,11 @@ def by_layer(answers: Answers, of_label: list[Question], of_input: list[Question
 def _rise(table: pd.DataFrame, prefix: str, about: str) -> list[str]:
     """A note on the largest rise with depth, if the two intervals do not overlap."""
     low, high = table[f"{prefix}interval_low"], table[f"{prefix}interval_high"]
-    gaps = (low - high.fillna(float("inf")).cummin().shift()).dropna()
+    gaps = (low - high.fillna(float("inf")).cummin().shift()).fillna(0)
     if not (gaps > 0).any():
         return []
-    later = int(gaps.idxmax())
-    earlier, names = int(high.iloc[:later].idxmin()), table["layer"]
+    later = int(gaps.argmax())
+    earlier, names = int(high.iloc[:later].argmin()), table["layer"]
     return [
         f"The bound on the information about the {about} rises from {names[earlier]!r} to {names[later]!r}. True MI "
         "cannot rise along a chain of layers, so the earlier one holds at least as much, in a form that is harder to "
