@@ -8,12 +8,12 @@ VIEW_TAG = f"mlflow.sharedViewState.{VIEW_KEY}"  # of an experiment
 _ANSWER = ("mi", "interval_low", "interval_high", "p_value")
 _WIDTHS = {  # pixels, in order; the answer fits a laptop's screen beside MLflow's side panels
     "attributes.`Run Name`": 255,
-    "runDateAndNestInfo": 120,
+    "runDateAndNestInfo": 135,
     "tags.`nats`": 70,
     "tags.`interval`": 125,
-    "tags.`p`": 70,
+    "tags.`p`": 75,
     "tags.`warnings`": 170,
-    "attributes.`Dataset`": 220,
+    "attributes.`Dataset`": 235,
     **{f"metrics.`{name}`": 185 for name in _ANSWER},  # to sort by
 }
 _CHARTS = {"mi": "BAR", "bound/validation": "LINE", "bound/training": "LINE"}
@@ -30,8 +30,9 @@ def answer_tags(metrics: Mapping[str, float]) -> dict[str, str]:
 def view() -> str:
     """The dashboard adds the other charts after these."""
     section = {"uuid": "main", "name": "Estimate", "display": True, "isReordered": True}
+    shared = {"metricSectionId": "main", "isGenerated": True, "lineSmoothness": 0}
     charts = [
-        {"uuid": f"main-{at}", "type": kind, "metricKey": key, "metricSectionId": "main", "isGenerated": True}
+        {"uuid": f"main-{at}", "type": kind, "metricKey": key, **shared}
         for at, (key, kind) in enumerate(_CHARTS.items())
     ]
     return json.dumps(
