@@ -1,7 +1,8 @@
-"""Lower bounds on mutual information, in nats, from a critic's scores T of true and of mismatched pairs.
+"""Bounds on mutual information, in nats, from a critic's scores T of true and of mismatched pairs.
 
-P is the mean over true pairs and Q the mean over mismatched ones. Each bound's surrogate is highest at
-T = log p(x, y) / (p(x) p(y)) + a constant, so a critic trained by one can be scored by another.
+All but CLUB are lower bounds. P is the mean over true pairs and Q the mean over mismatched ones.
+Each bound's surrogate is highest at T = log p(x, y) / (p(x) p(y)) + a constant,
+so a critic trained by one can be scored by another.
 Poole et al., "On variational bounds of mutual information" (2019), derive and compare most of them.
 """
 
@@ -137,6 +138,20 @@ class InfoNCE(Bound):
         return value, value
 
 
+class CLUB(InfoNCE):
+    """P[T] - Q[T], an upper bound as far as T is right (Cheng et al., 2020).
+
+    The paper's T is log q(y | x). Terms in x or y alone cancel, so any T that InfoNCE has trained serves, and y need
+    not be Gaussian. A critic that has not learned yet gives too little, and then the value bounds nothing.
+    """
+
+    def evaluate(self, scores: Scores) -> tuple[Tensor, Tensor]:
+        return super().evaluate(scores)[0], self.upper(scores)
+
+    def upper(self, scores: Scores) -> Tensor:
+        return self._p(at_least_fp32(scores.positive), scores) - self._q(at_least_fp32(scores.negative), scores)
+
+
 def _contrast(positive: Tensor, rivals: Tensor, keep: Tensor) -> Tensor:
     rivals = rivals.masked_fill(~keep, -math.inf)
     log_chance = torch.cat([positive.unsqueeze(-1), rivals], -1).log_softmax(-1)[..., 0]
@@ -163,7 +178,10 @@ BOUNDS: dict[str, type[Bound]] = {
 
 
 def make_bound(name: str, copies: int | None = None, **options: Any) -> Bound:
-    """The bound of that name. All take `synchronize`; mine takes `alpha`, and smile `clip`."""
+    """The lower bound of that name. All take `synchronize`; mine takes `alpha`, and smile `clip`."""
     if name not in BOUNDS:
-        raise InputError(f"There is no bound named {name!r}. Choose one of: {', '.join(BOUNDS)}.")
+        problem = f"There is no bound named {name!r}."
+        if name == "club":
+            problem = "club is no lower bound, and serves only in MILoss(bound='club', goal='minimize')."
+        raise InputError(f"{problem} Choose one of: {', '.join(BOUNDS)}.")
     return BOUNDS[name](copies, **options)

@@ -2,36 +2,52 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mine.errors import InputError
-from mine.nn.bounds import Objective, make_bound
+from mine.nn.bounds import CLUB, Bound, Scores, make_bound
 from mine.nn.buffers import update_buffers
 from mine.nn.clipping import AdaptiveClipFunction
 from mine.nn.extra_steps import step_only
+from mine.nn.fooled import FooledWatch
 from mine.nn.inputs import CriticInput, Kind, Values, make_critic
+from mine.nn.kernel_critic import dependence
 from mine.nn.reversal import reverse_gradient
 from mine.nn.row_mask import checked_mask, only_rows, reordered
 
+# Of the closed-form critic's penalty at weight 1, beside a cross-entropy. docs/loss.md has what it gives.
+STRENGTH = 2.0
+
+
+class _Rows(NamedTuple):
+    """A checked batch. Each side is its values, and perhaps their padding mask."""
+
+    xs: tuple[Tensor, ...]
+    ys: tuple[Tensor, ...]
+    mask: Tensor | None
+
 
 class MILoss(nn.Module):
-    """A lower bound on I(x; y), with its critic, for one optimizer and one backward pass.
+    """A bound on I(x; y), with its critic, for one optimizer and one backward pass.
 
-    The critic always ascends the bound at full strength. Whatever made x and y ascends or descends
-    it, times `weight`. Give this module's parameters to the optimizer.
+    The critic always trains at full strength, so give this module's parameters to the optimizer. Whatever made x and
+    y ascends or descends the bound, times `weight`. But an encoder outruns a trained critic, so by default it
+    minimizes against one that is solved in closed form on each batch, and the trained one only reports.
 
     Args:
         x_dim, y_dim: a vector's features, a label's classes, or a map's channels.
-        bound: mine, dv, nwj, infonce, smile or js.
+        bound: mine, dv, nwj, infonce, smile or js, or the upper bound club, which can only be minimized.
         goal: whether the encoders "maximize" or "minimize" the bound.
         x_kind, y_kind: "vector" (B, dim), "label" (B,), or "map" (B, dim, *spatial), pooled by GeM.
             A padded map or sequence is passed as the tuple (values, mask), with False on the padding.
         weight: scales the encoders' gradient. Also an attribute, which may be set between calls.
         ramp: the weight rises linearly from 0 over this many steps. See `step` in `forward`.
-        critic: "separable", "joint", or a module from N rows of x and of y to N scores.
+        critic: "separable", "joint", or a module from N rows of x and of y to N scores. "auto" is separable, and
+            adds the closed-form critic when minimizing between vectors and labels.
         hidden: the widths of the built-in critics' layers. A separable critic's last is its embedding.
         negatives: mismatched pairs a row. None takes all B - 1.
         bound_options: `alpha` for mine, `clip` for smile, and `synchronize=False` to keep ranks apart.
@@ -53,7 +69,7 @@ class MILoss(nn.Module):
         y_kind: Kind = "vector",
         weight: float = 1.0,
         ramp: float = 0,
-        critic: Literal["separable", "joint"] | nn.Module = "separable",
+        critic: Literal["auto", "separable", "joint"] | nn.Module = "auto",
         hidden: Sequence[int] = (64, 64, 32),
         negatives: int | None = None,
         **bound_options: Any,
@@ -63,10 +79,14 @@ class MILoss(nn.Module):
             raise InputError(f"goal must be 'maximize' or 'minimize', not {goal!r}.")
         if not (0 <= weight < math.inf and 0 <= ramp < math.inf):
             raise InputError(f"weight and ramp must be 0 or more, not {weight} and {ramp}. The goal sets the sign.")
+        if bound == "club" and goal != "minimize":
+            raise InputError("club is an upper bound, so raising it proves nothing. Pass goal='minimize'.")
         self.goal, self.weight, self.ramp, self.negatives = goal, weight, ramp, negatives
         self._x, self._y = CriticInput("x", x_dim, x_kind), CriticInput("y", y_dim, y_kind)
-        self.critic = make_critic(critic, self._x, self._y, hidden, negatives)
-        self.bound = make_bound(bound, None, **bound_options)
+        self.critic = make_critic("separable" if critic == "auto" else critic, self._x, self._y, hidden, negatives)
+        self.bound: Bound = CLUB(None, **bound_options) if bound == "club" else make_bound(bound, None, **bound_options)
+        self._closed_form = critic == "auto" and goal == "minimize" and "map" not in (x_kind, y_kind)
+        self._watch = FooledWatch(is_opponent=not self._closed_form)
         self.mi = torch.zeros(())
         self.register_buffer("calls", torch.zeros((), dtype=torch.long))
 
@@ -79,10 +99,15 @@ class MILoss(nn.Module):
             step: the place on the ramp, such as the epoch. By default, the calls so far in training mode.
         """
         factor = self._ramped(step) * (self.weight if self.goal == "minimize" else -self.weight)
-        surrogate, self.mi = self._objective(x, y, mask, factor)
+        rows = self._read(x, y, mask)
+        penalty = self._own_penalty(rows)
+        surrogate, self.mi = self.bound(self._scores(rows, factor if penalty is None else None))
         if self.training:
             update_buffers(self, calls=self.calls + 1)
-        return factor * self.mi - (surrogate - surrogate.detach())
+            if self.goal == "minimize" and not torch.compiler.is_compiling():
+                self._watch.see(self.mi, partial(self._dependence, rows))
+        descended = -surrogate if penalty is None else factor * penalty - surrogate
+        return factor * self.mi + (descended - descended.detach())
 
     def train_critic(
         self, x: Values, y: Values, optimizer: torch.optim.Optimizer, steps: int = 1, mask: Tensor | None = None
@@ -92,9 +117,11 @@ class MILoss(nn.Module):
         No other weight or gradient changes. The steps run without autocast, so they need no gradient scaler.
         """
         weights = [weight for weight in self.critic.parameters() if weight.requires_grad]
+        rows = self._read(x, y, mask)
         with torch.enable_grad(), torch.autocast(self.calls.device.type, enabled=False):
             for _ in range(steps):
-                step_only(weights, -self._objective(x, y, mask).surrogate, optimizer, self.bound.across_ranks())
+                surrogate = self.bound(self._scores(rows, None)).surrogate
+                step_only(weights, -surrogate, optimizer, self.bound.across_ranks())
         torch.clear_autocast_cache()  # it may hold half-precision copies of the old weights
 
     @staticmethod
@@ -111,10 +138,7 @@ class MILoss(nn.Module):
         place = self.calls if step is None else torch.zeros_like(self.calls) + step
         return (place / self.ramp).clamp(0, 1)
 
-    def _objective(
-        self, x: Values, y: Values, mask: Tensor | None, reversal: float | Tensor | None = None
-    ) -> Objective:
-        """x and y get the gradient times -`reversal`, or none."""
+    def _read(self, x: Values, y: Values, mask: Tensor | None) -> _Rows:
         dtype = next((weight.dtype for weight in self.critic.parameters()), torch.float32)
         xs, ys = self._x.read(x, dtype), self._y.read(y, dtype)
         mask = checked_mask(xs[0], ys[0], mask)
@@ -124,11 +148,41 @@ class MILoss(nn.Module):
             xs, ys = reordered(xs, order, mask), reordered(ys, order, mask)
         self._x.check_classes(xs[0])
         self._y.check_classes(ys[0])
-        scores = self.critic(_for_critic(xs, reversal), _for_critic(ys, reversal), self.negatives)
-        return self.bound(scores if mask is None else only_rows(scores, mask))
+        return _Rows(xs, ys, mask)
+
+    def _scores(self, rows: _Rows, reversal: float | Tensor | None, critic: Any = None) -> Scores:
+        """x and y get the gradient times -`reversal`, or none."""
+        critic = self.critic if critic is None else critic
+        scores = critic(_for_critic(rows.xs, reversal), _for_critic(rows.ys, reversal), self.negatives)
+        return scores if rows.mask is None else only_rows(scores, rows.mask)
+
+    def _own_penalty(self, rows: _Rows) -> Tensor | None:
+        """What the encoders descend, unless that is the critic's own surrogate."""
+        if self._closed_form:
+            return STRENGTH * self._dependence(rows)
+        if not isinstance(self.bound, CLUB):
+            return None
+        fixed = {name: weight.detach() for name, weight in self.critic.named_parameters()}
+        scores = self._scores(rows, -1, lambda *arguments: torch.func.functional_call(self.critic, fixed, arguments))
+        return self.bound.upper(scores).clamp(min=0)  # below 0 there is only fooling to gain
+
+    def _dependence(self, rows: _Rows) -> Tensor:
+        """The side that is learned predicts the other."""
+        x, y = _as_vectors(rows.xs, self._x.kind), _as_vectors(rows.ys, self._y.kind)
+        swap = rows.ys[0].requires_grad and not rows.xs[0].requires_grad
+        return dependence(y, x, rows.mask) if swap else dependence(x, y, rows.mask)
 
     def extra_repr(self) -> str:
         return f"goal={self.goal}, weight={self.weight}, ramp={self.ramp}, negatives={self.negatives}"
+
+
+def _as_vectors(parts: tuple[Tensor, ...], kind: Kind) -> Tensor:
+    """Labels stay as they are, a map becomes its mean, and any other shape is flattened."""
+    values = parts[0]
+    if kind == "map" and values.dim() > 2:
+        real = parts[1].bool().unsqueeze(1) if len(parts) > 1 else torch.ones_like(values[:, :1], dtype=torch.bool)
+        return values.where(real, 0).flatten(2).sum(2) / real.flatten(2).sum(2).clamp(min=1)
+    return values.flatten() if kind == "label" and values.shape[1:].numel() == 1 else values.reshape(len(values), -1)
 
 
 def _for_critic(parts: tuple[Tensor, ...], reversal: float | Tensor | None) -> Values:

@@ -1,9 +1,11 @@
 """Removes a planted nuisance from a digit classifier's embedding, and checks with a fresh estimate.
 
 Half of the images come from a faulty scanner that adds stripes. The same classifier is trained three
-times: with no penalty, with one whose critic lags, and with one whose critic gets extra steps.
+times: with no penalty, against a trained critic, and against the default one, which is solved in closed form.
 The judge is `mine.estimate` on new rows, never the training critic.
 """
+
+from typing import Any
 
 import torch
 from example_run import example_run, log_figure, shuffled_digits
@@ -18,7 +20,7 @@ FEATURES, STEPS, BATCH, TRAINING_ROWS = 16, 800, 128, 1000
 # MI ignores scale: in a noiseless embedding, the faintest trace of the scanner is a whole leak.
 # The noise is part of the embedding in all three runs, in training and afterwards.
 EMBEDDING_NOISE = 0.2
-RUNS = {"no_penalty": (0.0, 0), "lagging_critic": (3.0, 0), "extra_steps": (3.0, 2)}  # weight, extra critic steps
+RUNS = {"no_penalty": (0.0, "auto"), "trained_critic": (3.0, "separable"), "closed_form": (1.0, "auto")}  # weight
 
 
 class Classifier(nn.Module):
@@ -40,9 +42,10 @@ def scan(images: Tensor) -> tuple[Tensor, Tensor]:
 
 def train(images: Tensor, labels: Tensor, name: str, tracker: Tracker) -> tuple[Classifier, float]:
     """The model, and what its own critic made of the last 50 batches."""
-    weight, extra_steps = RUNS[name]
+    weight, critic = RUNS[name]
     model = Classifier()
-    penalty = mine.MILoss(FEATURES, 2, goal="minimize", y_kind="label", weight=weight, ramp=STEPS / 5, hidden=(32, 8))
+    options: dict[str, Any] = {"weight": weight, "critic": critic, "ramp": STEPS / 5, "hidden": (32, 8)}
+    penalty = mine.MILoss(FEATURES, 2, goal="minimize", y_kind="label", **options)
     groups = [{"params": model.parameters(), "lr": 3e-3}, {"params": penalty.parameters(), "lr": 1e-2}]
     optimizer = torch.optim.AdamW(groups, betas=(0.5, 0.999), fused=True)  # momentum makes two rivals circle
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
@@ -51,7 +54,6 @@ def train(images: Tensor, labels: Tensor, name: str, tracker: Tracker) -> tuple[
         rows = torch.randperm(TRAINING_ROWS)[:BATCH]
         pixels, scanner = scan(images[rows])
         embedding = model.embed(pixels)
-        penalty.train_critic(embedding, scanner, optimizer, extra_steps)
         loss = cross_entropy(model.head(embedding), labels[rows]) + penalty(embedding, scanner)
         optimizer.zero_grad()
         loss.backward()

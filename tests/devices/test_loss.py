@@ -25,6 +25,9 @@ CASES = {
     **{bound: ({"bound": bound}, vectors, {}) for bound in BOUNDS},
     "joint": ({"critic": "joint", "negatives": 3}, vectors, {"mask": torch.arange(ROWS) % 4 > 0}),
     "minimize": ({"goal": "minimize", "ramp": 4}, vectors, {}),
+    "game": ({"goal": "minimize", "critic": "separable"}, vectors, {}),
+    "club": ({"goal": "minimize", "bound": "club", "critic": "joint"}, vectors, {}),
+    "masked": ({"goal": "minimize"}, vectors, {"mask": torch.arange(ROWS) % 4 > 0}),
     "own step": ({"ramp": 4}, vectors, {"step": 2}),
     "maps": ({"x_kind": "map", "y_kind": "label"}, padded_maps_and_labels, {"mask": torch.arange(ROWS) > 2}),
 }
@@ -66,7 +69,7 @@ def test_values_and_gradients_are_the_cpus(case):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("case", ["mine", "joint", "maps"])
+@pytest.mark.parametrize("case", ["mine", "joint", "maps", "minimize"])
 def test_autocast_stays_close(case, dtype):
     setup = prepared(case)
     with torch.autocast("cuda", dtype):

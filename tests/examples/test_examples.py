@@ -35,5 +35,5 @@ def test_maximising_beats_the_untrained_encoders(run_example):
 def test_minimising_removes_nine_tenths_of_the_leak_for_three_points_at_most(run_example):
     metrics = run_example("minimize-nuisance")[1].data.metrics
     assert metrics["no_penalty/leak"] > 0.2
-    assert metrics["extra_steps/leak"] <= 0.1 * metrics["no_penalty/leak"]
-    assert metrics["extra_steps/accuracy"] >= metrics["no_penalty/accuracy"] - 0.03 > 0.9
+    assert metrics["closed_form/leak"] <= 0.1 * metrics["no_penalty/leak"]
+    assert metrics["closed_form/accuracy"] >= metrics["no_penalty/accuracy"] - 0.03 > 0.9

@@ -72,7 +72,7 @@ def test_goal_and_weight_act_on_the_encoders_alone(goal, sign, weight):
     bound = plain.bound(plain.critic(*leaves)).surrogate
     (-bound).backward()
 
-    loss_fn = make(3, 3, goal=goal, weight=weight)
+    loss_fn = make(3, 3, goal=goal, weight=weight, critic="separable")
     loss = loss_fn(x.requires_grad_(), y.requires_grad_())
     loss.backward()
     assert not loss_fn.mi.requires_grad

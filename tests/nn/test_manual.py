@@ -59,7 +59,7 @@ def test_the_lightning_module_trains_and_the_fresh_estimate_sees_less_leak():
     classifier, (x, label, site) = run(LIGHTNING)["Classifier"](), rows(500)
     fit(classifier, epochs=25)
     assert (classifier.head(classifier.encoder(x)).argmax(1) == label).float().mean() > 0.9
-    assert run(FRESH_ESTIMATE, classifier=classifier, new_x=x, new_site=site)["leak"].mi < 0.35  # 0.69 in x
+    assert run(FRESH_ESTIMATE, classifier=classifier, new_x=x, new_site=site)["leak"].mi < 0.1  # 0.69 in x
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])

@@ -42,7 +42,8 @@ class Penalised(nn.Module):
     def __init__(self, bound):
         super().__init__()
         torch.manual_seed(0)
-        self.encoder, self.loss_fn = nn.Linear(3, 3), MILoss(3, 3, bound, "minimize", hidden=(8, 4))
+        self.encoder = nn.Linear(3, 3)
+        self.loss_fn = MILoss(3, 3, bound, "minimize", critic="separable", hidden=(8, 4))
 
     def forward(self, ranks, step):
         x, y, mask = (torch.cat(parts) for parts in zip(*(rows_of(rank, step) for rank in ranks), strict=True))
