@@ -52,5 +52,5 @@ class FooledWatch:
             f"[fooled_critic] MILoss's critic is being fooled: its bound has averaged {bound:.2f} nats, {sign}. So a "
             f"low .mi does not mean that the information is gone. {fix}. Check with mine.estimate on new rows.",
             FooledCriticWarning,
-            stacklevel=6,  # the call of the loss
+            stacklevel=7,  # the call of the loss
         )
