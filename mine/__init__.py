@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from mine.probing.api import probe as probe
     from mine.questions.api import scan_lags as scan_lags
     from mine.questions.api import screen as screen
+    from mine.questions.api import select as select
+    from mine.questions.api import transfer_entropy as transfer_entropy
     from mine.result import Result as Result
     from mine.training.module import MINE as MINE
 
@@ -28,6 +30,8 @@ _HOMES = {
     "screen": "mine.questions.api",
     "scan_lags": "mine.questions.api",
     "probe": "mine.probing.api",
+    "select": "mine.questions.api",
+    "transfer_entropy": "mine.questions.api",
     "Result": "mine.result",
     "load_critic": "mine.estimators.critic.fitted",
     "MINE": "mine.training.module",

@@ -18,11 +18,12 @@ from mine.errors import GradientHealthError
 from mine.estimators.base import Split, make_estimator
 from mine.estimators.cross_fit import Estimate, cross_fit
 from mine.estimators.difference import difference, terms, with_predictions
+from mine.reporting.names import side_names
 from mine.result import Result
 from mine.statistics.blocks import Blocking
 from mine.statistics.conditional import ConditionalTest, conditional_test
 from mine.statistics.diagnostics import ScoreHistogram
-from mine.statistics.entropy import entropy_ceiling
+from mine.statistics.entropy import entropy_ceiling, normalized
 from mine.statistics.held_out import by_row
 from mine.statistics.inference import StandardError, rotation_p_value, units
 from mine.statistics.permutation import joined_p_value
@@ -127,6 +128,8 @@ def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, setting
         gaussian_mi=None if np.isnan(gaussian).any() else gaussian[0] - sum(gaussian[1:]),
         label_entropy=ceiling,
         true_mi=pairs.true_mi,
+        normalized=normalized(mi, pairs.y),
+        names=side_names(pairs),
         fold_estimates=[float(pointwise[fold.rows].mean()) for fold in whole.folds],
         precision=settings.precision,
         world_size=world_size(settings),

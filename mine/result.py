@@ -51,6 +51,8 @@ class Result:
     critic: "SavedCritic | None" = field(repr=False)
     device: str | None = field(default=None, repr=False)
     estimator: str | None = field(default=None, repr=False)
+    normalized: float | None = field(default=None, repr=False)
+    names: dict[str, str] | None = field(default=None, repr=False)
 
     @property
     def bits(self) -> float:

@@ -5,6 +5,7 @@ defaults:
 
 question:
   kind: lags
-  first: -5
+  first: -5  # rows, or times such as 6h or 2D
   last: 5
   step: 1
+  lags: null  # a list, in place of the three above

@@ -85,6 +85,14 @@ def stack_codes(codes: Sequence[np.ndarray], rows: int) -> np.ndarray:
     return np.stack(codes, axis=1) if codes else np.empty((rows, 0), np.int64)
 
 
+def with_numbers(table: Table) -> Table:
+    """A label that was inferred from whole numbers, as those numbers again: a join would lose its order."""
+    if not table.ordered:
+        return table
+    numbers = np.array(table.categories[0], np.float64)[table.codes]
+    return Table(numbers, table.categorical_names, table.codes[:, :0], (), (), input_names=table.input_names)
+
+
 def join(a: Table, b: Table) -> Table:
     """The columns of both, as one variable."""
     if a.is_constant or b.is_constant:

@@ -36,6 +36,7 @@ ADDED_KEYS = {
     "training.input_noise": AddedKey(True, True),
     "evaluation.permutation_test": AddedKey(False, True),
     "evaluation.model_given": AddedKey(False, True),
+    "question.lags": AddedKey(None, None),
     "evaluation.calibrate": AddedKey(True, True),
 }
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mine.files import write_atomically
-from mine.questions.plans import Question
+from mine.questions.plans import Plan, Question
 from mine.reporting.summary import MEASURABLE
 from mine.result import Result
 
@@ -28,11 +28,14 @@ class Answers:
 
     table: pd.DataFrame
     results: dict[str, Result]
+    _: KW_ONLY
+    title: str = Plan.title
+    is_selection: bool = False
 
     def plot(self) -> "Figure":
         from mine.questions.plots import draw  # matplotlib is slow to load
 
-        return draw(self.table, LEVEL)
+        return draw(self.table, self.title, LEVEL)
 
     def write(self, folder: Path) -> list[Path]:
         picture = io.BytesIO()
@@ -45,12 +48,21 @@ class Answers:
     def __repr__(self) -> str:
         answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))
         width = max(len("question"), *map(len, answered["question"]))
-        lines = [f"{'question':<{width}}     nats  95% interval      p adjusted  notes"]
+        lines = [self.title, f"{'question':<{width}}     nats  95% interval      normalized  p adjusted  notes"]
         lines += [_line(row, width) for row in answered.to_dict("records")]
         lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
+        lines += [_last_gain(answered)] if self.is_selection else []
         warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
         lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
         return "\n".join([*lines, *(f"Failed: {row.question!r}. {row.error}" for row in failed.itertuples())])
+
+
+def _last_gain(picks: pd.DataFrame) -> str:
+    gaining = picks["question"][picks["p_adjusted"] < LEVEL].tolist()
+    if not gaining:
+        return "No pick was found to add anything."
+    is_last = gaining[-1] == picks["question"].iloc[-1]
+    return "The last pick still adds something." if is_last else f"Nothing more is added after {gaining[-1]!r}."
 
 
 def _line(row: Mapping[Any, Any], width: int) -> str:
@@ -61,27 +73,35 @@ def _line(row: Mapping[Any, Any], width: int) -> str:
     }
     reading = next((words for words, holds in readings.items() if holds), "")
     notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
-    numbers = "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}  {p_adjusted:10.2g}".format_map(row)
+    numbers = (
+        "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}  {normalized:10.3f}  {p_adjusted:10.2g}".format_map(row)
+    )
     return f"{row['question']:<{width}}  {numbers}  {notes}".rstrip()
 
 
-def collect(questions: list[Question], results: dict[str, Result], errors: dict[str, str]) -> Answers:
-    """Lags stay in order; other questions are ranked."""
+def collect(
+    questions: list[Question], results: dict[str, Result], errors: dict[str, str], plan: Plan | None = None
+) -> Answers:
+    """Lags and picks stay in order; other questions are ranked."""
+    plan = plan or Plan(questions)
     table = pd.DataFrame([_row(question.name, results.get(question.name)) for question in questions])
     table.insert(len(_NUMBERS) + 1, "p_adjusted", holm(table["p_value"].to_numpy()))
     table["error"] = [errors.get(question.name, "") for question in questions]
     table["rows"] = table["rows"].astype("Int64")
-    if questions[0].lag is None:
-        return Answers(table.sort_values("mi", ascending=False, kind="stable", ignore_index=True), results)
-    table.insert(1, "lag", [question.lag for question in questions])
-    return Answers(table, results)
+    table["normalized"] = table.pop("normalized").astype(float)  # last, so that the other columns keep their places
+    if questions[0].lag is not None:
+        table.insert(1, "lag", pd.Series([question.lag for question in questions]))
+    elif not plan.choose:
+        table = table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
+    return Answers(table, results, title=plan.title, is_selection=plan.choose is not None)
 
 
 def _row(name: str, result: Result | None) -> dict[str, object]:
     values = result.metrics() if result else dict.fromkeys(_NUMBERS, np.nan)
     codes = " ".join(dict.fromkeys(notice.code for notice in result.warnings)) if result else ""
     numbers = {key: values[key] for key in _NUMBERS}
-    return {"question": name, **numbers, "rows": result.rows if result else None, "warnings": codes}
+    rows, normalized = (result.rows, result.normalized) if result else (None, None)
+    return {"question": name, **numbers, "rows": rows, "warnings": codes, "normalized": normalized}
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

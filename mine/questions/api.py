@@ -1,16 +1,24 @@
 """Many estimates at once, from Python."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from numbers import Integral
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from mine.config.compose import compose, validate
-from mine.config.questions import Single
+from mine.config.durations import spell_duration
 from mine.config.settings import Settings
+from mine.data.convert import whole
+from mine.data.sources import Selection
 from mine.errors import InputError
 from mine.io.load import make_inputs
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
-from mine.questions.plans import plan
+from mine.questions.planning import plan
 from mine.training.isolation import callers_device
 
 
@@ -42,17 +50,69 @@ def scan_lags(
     seed: int = 0,
     overrides: Sequence[str] = (),
     *,
-    lags: range | None = None,
+    lags: Iterable[Any] | None = None,
+    time: Any = None,
 ) -> Answers:
     """Estimate I(x[t]; y[t + lag]), or I(x[t]; y[t + lag] | given[t]), for each of `lags`, such as range(-10, 11).
 
-    Rows are evenly spaced in time, and in order. With `groups`, each group is a series of its own. The other
-    arguments are those of `estimate`, but the preset is `fast` unless `overrides` names another.
+    Numbers count rows, which are in order. Lags with a unit, such as ["6h", "2D"] or a `pd.timedelta_range`, count
+    by `time`, which has each row's date, or else by a pandas index of dates. With `groups`, each group is a series of
+    its own. The other arguments are those of `estimate`, but the preset is `fast` unless `overrides` names another.
     """
-    if lags is not None and not (isinstance(lags, range) and lags):
-        raise InputError(f"lags must be a range that is not empty, such as range(-10, 11), not {lags!r}.")
-    keys = {} if lags is None else {"first": min(lags), "last": max(lags), "step": abs(lags.step)}
-    return _answer(x, y, given, groups, _settings("lags", overrides, seed, keys))
+    return _answer(x, y, given, groups, _settings("lags", overrides, seed, _lag_keys(lags)), time)
+
+
+def transfer_entropy(
+    x: Any,
+    y: Any,
+    given: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    *,
+    lags: Iterable[Any] | None = None,
+    history: int | None = None,
+    time: Any = None,
+) -> Answers:
+    """Estimate I(x[t - lag]; y[t] | y[t - 1], ..., y[t - history]) for each of `lags`, by default range(1, 6).
+
+    `history` is 2 by default. `given` joins the condition at each of these times. The rest is as in `scan_lags`.
+    """
+    keys = _lag_keys(lags) | ({} if history is None else {"history": history})
+    return _answer(x, y, given, groups, _settings("transfer", overrides, seed, keys), time)
+
+
+def select(
+    x: Any,
+    y: Any,
+    given: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    *,
+    count: int | None = None,
+) -> Answers:
+    """Pick `count` columns of x, by default 5: each time the one that tells most about y beyond those before it.
+
+    Half of the rows pick, and the other half measure each gain. The other arguments are those of `screen`.
+    """
+    return _answer(x, y, given, groups, _settings("select", overrides, seed, {} if count is None else {"count": count}))
+
+
+def _lag_keys(lags: Iterable[Any] | None) -> dict[str, Any]:
+    if lags is None:
+        return {}
+    if isinstance(lags, range) and lags:
+        return {"first": min(lags), "last": max(lags), "step": abs(lags.step)}
+    if isinstance(lags, str) or not isinstance(lags, Iterable) or not (lags := list(lags)):
+        raise InputError(f"lags must be a range or a list, such as range(-10, 11) or ['6h', '12h'], not {lags!r}.")
+    return {"lags": [_plain_lag(lag) for lag in lags]}
+
+
+def _plain_lag(lag: Any) -> Any:
+    if isinstance(lag, timedelta | np.timedelta64):
+        return spell_duration(pd.Timedelta(lag).to_pytimedelta())
+    return int(lag) if isinstance(lag, Integral) else lag
 
 
 def _settings(kind: str, overrides: Sequence[str], seed: int, keys: Mapping[str, Any]) -> Settings:
@@ -61,10 +121,19 @@ def _settings(kind: str, overrides: Sequence[str], seed: int, keys: Mapping[str,
     return validate(config | {"question": config["question"] | dict(keys)})
 
 
-def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings) -> Answers:
-    assert not isinstance(settings.question, Single)
-    questions = plan(make_inputs(x, y, given, groups, settings.data), settings.question, settings.data)
+def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings, time: Any = None) -> Answers:
+    inputs = make_inputs(x, y, given, groups, settings.data)
+    questions = plan(inputs if time is None else replace(inputs, time=whole(time, "time")), settings, _dates(x, y))
     with callers_device(settings, x, y, given, groups):
         answers = ask(questions, settings, aloud=settings.progress)
     assert answers is not None  # a call from Python is rank 0
     return answers
+
+
+def _dates(*sides: Any) -> Selection | None:
+    """The first pandas index that is one of times."""
+    for index in (side.index for side in sides if isinstance(side, pd.Series | pd.DataFrame)):
+        dates = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
+        if isinstance(dates, pd.DatetimeIndex | pd.TimedeltaIndex) and not dates.hasnans:
+            return whole(dates.tz_convert(None) if isinstance(dates, pd.DatetimeIndex) and dates.tz else dates, "time")
+    return None

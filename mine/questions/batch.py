@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from mine import pipeline
@@ -18,16 +19,23 @@ from mine.errors import GradientHealthError, InputError
 from mine.jobs.run import claim_together, run_job
 from mine.jobs.tracked import open_batch_run
 from mine.questions.answers import Answers, collect
-from mine.questions.plans import Question
+from mine.questions.picking import Picker, for_picking
+from mine.questions.plans import Plan, Question
 from mine.result import Result
 
 
-def ask(questions: list[Question], settings: Settings, sweep: str | None = None, aloud: bool = False) -> Answers | None:
+def ask(
+    plan: Plan | list[Question], settings: Settings, sweep: str | None = None, aloud: bool = False
+) -> Answers | None:
     """None on all ranks but the first. If no question can be answered, the first one's error is raised."""
     ranks, folder, parent = job_ranks(settings), None, None
+    plan = plan if isinstance(plan, Plan) else Plan(plan)
+    questions = plan.questions
     with ExitStack() as stack:
         if settings.output_dir:  # each question checks its own values
-            names = hashlib.sha256(ascii([question.name for question in questions]).encode()).hexdigest()[:16]
+            names = hashlib.sha256((ascii([own.name for own in questions]) + plan.fingerprint()).encode()).hexdigest()[
+                :16
+            ]
             claimed = claim_together(settings, names, ranks, stack)
             folder, settings = claimed.folder.path, claimed.settings
         if ranks.is_first:
@@ -37,10 +45,13 @@ def ask(questions: list[Question], settings: Settings, sweep: str | None = None,
             del first  # a question's rows are in memory only during its turn
         try:
             ranks.gather(lambda: None)  # the parent run must be on record before another rank's run names it
+            if plan.choose:
+                ask_quietly = partial(_ask_all, settings=for_picking(settings), ranks=ranks, folder=None, aloud=False)
+                questions = plan.choose(Picker(ask_quietly, ranks, folder, _speaker(aloud and ranks.is_first)))
             results, errors = _ask_all(questions, settings, ranks, folder, aloud)
             if not ranks.is_first:
                 return None
-            answers = collect(questions, results, errors)
+            answers = collect(questions, results, errors, plan)
             files = answers.write(folder) if folder else []
         except BaseException as error:
             if parent:

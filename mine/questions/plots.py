@@ -1,16 +1,22 @@
 """The figure of a batch: a ranking, or a curve over lags."""
 
+import textwrap
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mine.reporting.plots import BLUE, GREY, NotebookFigure
+from mine.config.durations import UNITS, common_unit
+from mine.reporting.fonts import legible, text_style
+from mine.reporting.names import shortened
+from mine.reporting.plots import BLUE, GREY, ORANGE, NotebookFigure
 
 MOST_ROWS = 60
+_UNIT_NAMES = {"D": "days", "h": "hours", "min": "minutes", "s": "seconds"}
 
 
-def draw(table: pd.DataFrame, level: float) -> Figure:
+def draw(table: pd.DataFrame, title: str, level: float) -> Figure:
     answered = table[table["error"] == ""]
     is_lags = "lag" in table
     shown = answered if is_lags else answered.head(MOST_ROWS)
@@ -19,11 +25,10 @@ def draw(table: pd.DataFrame, level: float) -> Figure:
     (_lags if is_lags else _ranking)(axes, shown, level)
     notes = {f"the first {len(shown)} of {len(answered):,}": len(answered) - len(shown)}
     notes[f"{len(table) - len(answered):,} failed"] = len(table) - len(answered)
-    axes.set_title(
-        "; ".join(["Mutual information with y, and 95% intervals", *(note for note in notes if notes[note])])
-    )
+    title = textwrap.fill("; ".join([f"{title}, with 95% intervals", *(note for note in notes if notes[note])]), 80)
+    figure.suptitle(legible(title), **text_style(title))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, fontsize="small", loc="outside lower center", ncols=2)
+    figure.legend(frameon=False, fontsize="small", loc="outside lower center", ncols=3)
     return figure
 
 
@@ -36,22 +41,36 @@ def _kinds(table: pd.DataFrame, level: float) -> list[tuple[pd.DataFrame, dict[s
     return [(rows, style) for rows, style in kinds if len(rows)]
 
 
+def _mark_warnings(axes: Axes, table: pd.DataFrame, across: pd.Series, up: pd.Series) -> None:
+    """But for the one that every conditional answer carries."""
+    codes = table["warnings"].map(lambda own: set(own.split()) - {"difference_of_bounds"})
+    if (warned := codes.map(bool)).any():
+        label = textwrap.fill(f"warning: {', '.join(sorted(set().union(*codes)))}", 50)
+        axes.plot(across[warned], up[warned], "s", color=ORANGE, markersize=12, markerfacecolor="none", label=label)
+
+
 def _ranking(axes: Axes, table: pd.DataFrame, level: float) -> None:
     axes.axvline(0, color=GREY, linewidth=0.5)
     for rows, style in _kinds(table, level):
         axes.hlines(rows.index, rows["interval_low"], rows["interval_high"], color=style["color"])
         axes.plot(rows["mi"], rows.index, "o", **style)  # type: ignore[arg-type]
-    names = [name if len(name) <= 40 else name[:39] + "…" for name in table["question"]]
-    axes.set_yticks(table.index, [" ".join(name.split()) for name in names], parse_math=False)
-    axes.set(xlabel="nats", ylim=(len(table) - 0.5, -0.5))
+    _mark_warnings(axes, table, table["mi"], table.index.to_series())
+    names = [shortened(name) for name in table["question"]]
+    axes.set_yticks(table.index, [legible(name) for name in names], **text_style(*names))
+    axes.set(xlabel="nats", ylim=(table.index[-1] + 0.5, -0.5))
     axes.grid(axis="y", alpha=0.2)
 
 
 def _lags(axes: Axes, table: pd.DataFrame, level: float) -> None:
+    unit = "rows"
+    if table["lag"].dtype.kind == "m":
+        unit = common_unit(table["lag"])
+        table = table.assign(lag=pd.to_timedelta(table["lag"]) / UNITS[unit])
     axes.axhline(0, color=GREY, linewidth=0.5)
     axes.fill_between(table["lag"], table["interval_low"], table["interval_high"], color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(table["lag"], table["mi"], color=BLUE, linewidth=1)
     for rows, style in _kinds(table, level):
         axes.plot(rows["lag"], rows["mi"], "o", **style)  # type: ignore[arg-type]
-    axes.set(xlabel="lag in rows (above 0: x comes before y)", ylabel="nats")
+    _mark_warnings(axes, table, table["lag"], table["mi"])
+    axes.set(xlabel=f"lag in {_UNIT_NAMES.get(unit, unit)} (above 0: x comes before y)", ylabel="nats")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

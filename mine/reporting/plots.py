@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from mine.reporting.fonts import legible, text_style
 from mine.reporting.summary import headline
 
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
@@ -25,7 +26,11 @@ def draw(record: dict[str, Any]) -> Figure:
     """`record` is the contents of `result.json`."""
     figure = NotebookFigure(figsize=(13, 4.2), dpi=110, layout="constrained")
     codes = ", ".join(warning["code"] for warning in record["warnings"])
-    figure.suptitle(f"{headline(record)},  p = {record['p_value']:.2g}" + (f"\nWarnings: {codes}" if codes else ""))
+    names = record.get("names") or {}  # a result may have been stored without them
+    subject = names and f"{names['x']} against {names['y']}" + (f", given {names['given']}" if "given" in names else "")
+    lines = [subject, f"{headline(record)},  p = {record['p_value']:.2g}", codes and f"Warnings: {codes}"]
+    title = "\n".join(line for line in lines if isinstance(line, str) and line)
+    figure.suptitle(legible(title), **text_style(title))
     for axes, panel in zip(figure.subplots(1, 3), (_learning, _folds, _scores), strict=True):
         panel(axes, record)
         axes.spines[["top", "right"]].set_visible(False)

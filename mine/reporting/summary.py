@@ -30,6 +30,8 @@ def summarise(record: dict[str, Any]) -> str:
     }
     beside = {"True value": "true_mi", "Linear-Gaussian estimate": "gaussian_mi", "Label entropy": "label_entropy"}
     facts |= {label: _nats(record[key]) for label, key in beside.items() if record[key] is not None}
+    if record.get("normalized") is not None:
+        facts["Normalized, from 0 to 1"] = f"{record['normalized']:.3f}"
     lines = [headline(record), *(f"  {label:<26}{value}" for label, value in facts.items())]
     for warning in record["warnings"]:
         text = f"Warning [{warning['code']}]: {warning['message']}"

@@ -13,7 +13,7 @@ from mine.config.compose import compose
 from mine.errors import InputError, Interrupted
 from mine.io.load import make_inputs
 from mine.questions.answers import holm
-from mine.questions.plans import plan
+from mine.questions.planning import plan
 from mine.questions.run import run_questions
 from tests.data.helpers import noise
 
@@ -22,7 +22,7 @@ QUICK = ["preset=fast", "training.max_steps=30"]
 
 def questions_of(x, y, *overrides, given=None, groups=None):
     settings = compose(overrides)
-    return plan(make_inputs(x, y, given, groups, settings.data), settings.question, settings.data)
+    return plan(make_inputs(x, y, given, groups, settings.data), settings).questions
 
 
 def test_ten_columns_screened_one_of_them_empty(tmp_path):
@@ -32,6 +32,7 @@ def test_ten_columns_screened_one_of_them_empty(tmp_path):
     assert len(answers.results) == 9 and table["question"].tolist()[:2] == ["c", "f"]
     assert table["mi"][:2].tolist() == pytest.approx(-0.5 * np.log([1.25 / 2.25, 2 / 2.25]), abs=0.05)
     assert (table["p_adjusted"] < 0.05).tolist() == [True] * 2 + [False] * 8
+    assert table["normalized"][0] == pytest.approx(1 / 1.5, abs=0.05)  # the correlation
     assert table["p_adjusted"][0] == pytest.approx(9 * table["p_value"][0])
     assert table["question"][9] == "empty" and "missing values, in 'empty'" in table["error"][9]
     assert "Failed: 'empty'" in str(answers) and str(answers).count("none found") == 7
@@ -85,7 +86,7 @@ def test_what_gets_screened():
         shapes(frame, "question.sets={big:sise}")
 
 
-@pytest.mark.parametrize("kind", ["screen", "lags"])
+@pytest.mark.parametrize("kind", ["screen", "lags", "transfer", "select"])
 def test_batches_are_fast_unless_a_preset_is_named(kind):
     assert compose([f"question={kind}"]).training == compose(["preset=fast"]).training
     assert compose([f"question={kind}", "preset=default"]).training == compose([]).training
@@ -98,7 +99,7 @@ def test_input_that_no_question_can_use_is_an_error_and_leaves_nothing(tmp_path)
     with pytest.raises(InputError, match="beyond the 50 rows"):
         mine.scan_lags(noise(50), noise(50), lags=range(60))
     with pytest.raises(InputError, match="must be a range"):
-        mine.scan_lags(noise(50), noise(50), lags=[1, 5])
+        mine.scan_lags(noise(50), noise(50), lags=5)
 
 
 def test_each_array_of_a_file_survives_a_crash_and_resumes_under_one_parent_run(tmp_path, monkeypatch):

@@ -1,0 +1,68 @@
+"""Finds each row's partner a given number of rows, or a given time, later in its own series."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mine.data.cells import as_text, is_numeric
+from mine.data.dates import looks_like_date
+from mine.data.sources import Selection
+from mine.data.tables import scalar_names, to_table
+from mine.errors import InputError
+
+
+@dataclass(frozen=True)
+class Timeline:
+    series: np.ndarray  # (N,) codes
+    times: np.ndarray  # (N,), ascending within a series
+
+    @classmethod
+    def of_rows(cls, series: np.ndarray) -> "Timeline":
+        return cls(series, np.argsort(np.argsort(series, kind="stable")).astype(np.float64))
+
+    @property
+    def order(self) -> np.ndarray:
+        """The rows, one series after another."""
+        return np.argsort(self.series, kind="stable")
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.diff(self.times[self.order])[np.diff(self.series[self.order]) == 0]
+
+    @property
+    def usual_step(self) -> float:
+        """The median of the steps that skip no row."""
+        steps = np.abs(self.steps[self.steps != 0])
+        return float(np.median(steps[steps < 1.5 * np.quantile(steps, 0.25, method="lower")])) if len(steps) else 1.0
+
+    def later(self, lag: float, tolerance: float) -> np.ndarray:
+        """(N,): the row nearest to each row's time plus `lag`, or -1 if none is within `tolerance`. None repeats."""
+        found = np.full(len(self.times), -1)
+        for rows in np.split(self.order, np.flatnonzero(np.diff(self.series[self.order])) + 1):
+            times = self.times[rows]
+            there, back = _nearest(times, times + lag), _nearest(times, times - lag)
+            is_pair = (np.abs(times[there] - times - lag) < tolerance) & (back[there] == np.arange(len(rows)))
+            found[rows[is_pair]] = rows[there[is_pair]]
+        return found
+
+
+def _nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+
+
+def read_times(time: Selection, missing: tuple[str, ...] | None) -> tuple[np.ndarray, bool]:
+    """(N,) numbers, and whether they were dates or times, and so are seconds."""
+    (column,) = time.columns()
+    times = to_table([column], (), scalar_names(column), missing).numeric[:][:, 0].astype(np.float64)
+    if is_numeric(column.values):
+        return times, False
+    is_typed = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "mM"
+    return times, is_typed or bool(looks_like_date(as_text(column.values[:1])).all())
+
+
+def check_distinct(timeline: Timeline) -> None:
+    if repeats := int((timeline.steps == 0).sum()):
+        raise InputError(
+            f"{repeats:,} rows have the time of another, so a lag in time is ambiguous. If the rows hold several "
+            "series, name each row's with data.groups, or groups= in Python."
+        )

@@ -1,0 +1,11 @@
+"""picks.json: the columns that a selection has picked so far, so that it resumes after them."""
+
+from mine.formats.versions import Format, Stored
+
+FORMAT = Format()
+FILE_NAME = "picks.json"
+
+
+class Picks(Stored):
+    format_version: int
+    names: list[str]

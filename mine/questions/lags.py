@@ -1,0 +1,146 @@
+"""Questions over lags: I(x[t]; y[t + lag]), and transfer entropy, I(x[t - lag]; y[t] | y[t - 1], y[t - 2]...)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial, reduce
+
+import numpy as np
+
+from mine.config.durations import common_unit, spell_duration
+from mine.config.questions import Lags, Transfer
+from mine.data.build import build_pairs, check_lengths, group_codes, sorted_by_time
+from mine.data.clean import clean_variable
+from mine.data.dependence import measure_gap
+from mine.data.gaps import take_rows
+from mine.data.limits import MIN_ROWS
+from mine.data.settings import DataOptions
+from mine.data.sources import Inputs, Selection
+from mine.data.tables import join, with_numbers
+from mine.data.timeline import Timeline, check_distinct, read_times
+from mine.data.variables import Pairs, Table, Variable
+from mine.errors import InputError, Notice
+from mine.questions.plans import Plan, Question, kept_rows, title
+
+UNEVEN = 0.01  # the share of steps that may be off the usual one by half or more
+Later = Callable[[float], np.ndarray]  # a lag -> each row's partner, or -1
+
+
+def plan_lags(inputs: Inputs, question: Lags | Transfer, options: DataOptions, index: Selection | None) -> Plan:
+    """`index` has the dates of a pandas index. They sort the rows only for lags with a unit."""
+    lags = question.values()
+    has_unit = isinstance(lags[0], timedelta)
+    time = inputs.time or index
+    inputs, times, are_dates = _in_order(replace(inputs, time=time) if has_unit else inputs, time, options)
+    rows = check_lengths({role: selection.columns() for role, selection in inputs.selections.items()})
+    series = group_codes(inputs.groups.columns()) if inputs.groups else np.zeros(rows, np.int64)
+    if has_unit:
+        if times is None or not are_dates:
+            raise InputError(
+                "Lags with a unit need dates or times. Name their column with data.time; in Python, pass time=, or "
+                "pandas objects with a DatetimeIndex. Bare numbers count rows."
+            )
+        timeline, amounts = Timeline(series, times), [lag.total_seconds() for lag in lags]
+        check_distinct(timeline)
+        names = [spell_duration(lag, common_unit(lags)) for lag in lags]
+    else:
+        timeline, amounts, names = Timeline.of_rows(series), lags, list(map(str, lags))
+        if times is not None:
+            inputs = replace(inputs, notices=(*inputs.notices, *_unevenness(Timeline(series, times), are_dates)))
+    if max(map(abs, amounts)) > np.ptp(timeline.times):
+        raise InputError(f"The lags {names[0]} to {names[-1]} reach beyond the {rows:,} rows. Narrow them.")
+
+    # Half a step, or half the way to the next lag, so that no pair of rows counts for two lags.
+    later = partial(timeline.later, tolerance=np.diff(np.union1d(amounts, [0])).min(initial=timeline.usual_step) / 2)
+    options = options.model_copy(update={"time": True})  # series are split by time, or else by their groups
+    if isinstance(question, Transfer):
+        step = timeline.usual_step
+        past = [timeline.later(-count * step, step / 2) for count in range(1, question.history + 1)]
+        make = partial(_transferred, inputs, options, later, past)
+        last = "last value" if question.history == 1 else f"last {question.history} values"
+        heading = title("Transfer entropy from {x} to {y}", inputs, f"its {last}")
+    else:
+        make = partial(_lagged, inputs, options, later, timeline.order)
+        heading = title("Mutual information of {x} with {y}", inputs)
+    questions = zip(names, amounts, lags, strict=True)
+    return Plan([Question(f"lag {name}", partial(make, amount), lag) for name, amount, lag in questions], heading)
+
+
+def _in_order(inputs: Inputs, time: Selection | None, options: DataOptions) -> tuple[Inputs, np.ndarray | None, bool]:
+    """The inputs, sorted if they have a `time`; each row's time, if known; and whether those are dates."""
+    ordered = sorted_by_time(inputs, options)
+    if time is None:
+        return ordered, None, False
+    times, are_dates = read_times(time, options.missing_values)
+    return ordered, np.sort(times) if inputs.time else times, are_dates
+
+
+def _unevenness(timeline: Timeline, are_dates: bool) -> list[Notice]:
+    uneven = np.abs(timeline.steps / timeline.usual_step - 1) >= 0.5
+    if uneven.sum() <= UNEVEN * len(uneven):
+        return []
+    finding = (
+        f"{uneven.mean():.0%} of the steps between rows differ from the usual one, so a lag in rows is no fixed time."
+    )
+    advice = "Add an empty row for each time that is absent."
+    if are_dates:
+        step = spell_duration(timedelta(seconds=float(f"{timeline.usual_step:.6g}")))
+        advice = (
+            f"Give the lags a unit, as in question.lags=[{step}] or question.step={step}, or lags=['{step}'] in Python."
+        )
+    return [Notice("uneven_steps", f"{finding} That blurs a peak, and can make a false one. {advice}")]
+
+
+def _lagged(inputs: Inputs, options: DataOptions, later: Later, order: np.ndarray, lag: float) -> Pairs:
+    """x and `given` at each row, with y from `lag` later in the same series."""
+    partners = later(lag)
+    now = order[partners[order] >= 0]
+    _check_count(now)
+    return build_pairs(replace(inputs.take(now), y=inputs.y.take(partners[now])), options)
+
+
+def _transferred(inputs: Inputs, options: DataOptions, later: Later, past: list[np.ndarray], lag: float) -> Pairs:
+    """y at each row, with x from `lag` earlier. Given are y's `past`, and `given` at all of these times."""
+    whole = build_pairs(inputs, options)
+    if not isinstance(whole.y, Table):
+        raise InputError("Transfer entropy conditions on y's past, so y must be columns. Set data.y_kind=table.")
+    kept = kept_rows(inputs, whole)
+    places = np.full(len(past[0]) + 1, -1)  # in `whole`. The last entry answers for -1
+    places[kept] = np.arange(len(kept))
+    moments = np.stack([places[own[kept]] for own in (np.arange(len(past[0])), later(-lag), *past)])
+    now, then, *before = moments[:, (moments >= 0).all(0)]
+    _check_count(now)
+
+    parts = [_at(whole.y, rows) for rows in before]
+    if whole.given:
+        distinct = {rows.tobytes(): rows for rows in (now, then, *before)}.values()
+        is_fixed = not whole.given.numeric_names and (whole.given.codes[now] == whole.given.codes[before[0]]).all()
+        parts += [_at(whole.given, rows) for rows in ([now] if is_fixed else distinct)]
+    pairs = replace(
+        whole,
+        x=_cleaned(take_rows(whole.x, then), "x"),
+        y=_cleaned(take_rows(whole.y, now), "y"),
+        given=reduce(join, parts),
+        groups=None if whole.groups is None else np.unique(whole.groups[now], return_inverse=True)[1],
+        source_rows=whole.source_rows[now],
+    )
+    return replace(pairs, time_gap=measure_gap(pairs)) if whole.time_gap and options.time_gap is None else pairs
+
+
+def _at(table: Table, rows: np.ndarray) -> Table:
+    taken = _cleaned(take_rows(table, rows), "given")
+    assert isinstance(taken, Table)
+    return with_numbers(taken)
+
+
+def _cleaned(variable: Variable, side: str) -> Variable:
+    """Without the classes that these rows lack."""
+    return clean_variable(variable, side, variable.numeric_names if isinstance(variable, Table) else ())[0]
+
+
+def _check_count(rows: np.ndarray) -> None:
+    if len(rows) < MIN_ROWS:
+        raise InputError(
+            f"Too few rows: {len(rows)} have a partner at this lag, and an estimate needs at least {MIN_ROWS}. Use "
+            "lags that are multiples of the step between rows and, for transfer entropy, a shorter history."
+        )

@@ -1,0 +1,23 @@
+"""From the `question` group of the config to its plan."""
+
+from dataclasses import replace
+
+from mine.config.questions import Lags, Screen, Single, Transfer
+from mine.config.settings import Settings
+from mine.data.build import sorted_by_time
+from mine.data.sources import Inputs, Selection
+from mine.questions.lags import plan_lags
+from mine.questions.plans import Plan, plan_screen
+from mine.questions.selection import plan_selection
+
+
+def plan(inputs: Inputs, settings: Settings, index: Selection | None = None) -> Plan:
+    """`index` has the dates of a pandas index, if there is one."""
+    inputs, question, options = replace(inputs, true_mi=None), settings.question, settings.data
+    assert not isinstance(question, Single)
+    if isinstance(question, Lags | Transfer):
+        return plan_lags(inputs, question, options, index)
+    inputs = sorted_by_time(inputs, options)
+    if isinstance(question, Screen):
+        return plan_screen(inputs, question.sets, options)
+    return plan_selection(inputs, question.count, options, settings.seed)

@@ -1,0 +1,40 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import mine
+from mine import pipeline
+from mine.config.compose import compose
+from mine.errors import InputError
+from mine.io.load import make_inputs
+from mine.questions.planning import plan
+from tests.helpers import BRIEF, normal
+
+
+def test_a_near_copy_is_not_picked_twice_and_a_selection_resumes(tmp_path, monkeypatch):
+    a, b, c, jitter, noise = normal(5, 1600)
+    frame, y = pd.DataFrame({"a": a, "twin": a + 0.05 * jitter, "b": b, "c": c, "empty": np.nan}), 2 * a + b + noise
+    overrides = [*BRIEF, f"output_dir={tmp_path}", "tracking.enabled=false"]
+    answers = mine.select(frame, y, count=3, overrides=overrides)
+    table = answers.table
+    assert table["question"][0] in ("a", "twin") and table["question"][1:].tolist() == ["b", "c"]
+    assert table["mi"].tolist() == pytest.approx([np.log(3) / 2, np.log(2) / 2, 0], abs=0.07)
+    assert "Nothing more is added after 'b'" in str(answers)
+
+    monkeypatch.setattr(pipeline, "run", lambda *_, **__: pytest.fail("it trained again"))
+    pd.testing.assert_frame_equal(mine.select(frame, y, count=3, overrides=overrides).table, table)
+    with pytest.raises(InputError, match="different data"):
+        mine.select(frame.assign(c=-c), y, count=3, overrides=overrides)
+
+
+def test_the_rows_that_measure_share_no_subject_with_those_that_pick():
+    settings, subject, seen = compose(["question=select"]), np.arange(200) % 20, set()
+
+    def first(candidates, _):
+        seen.update(subject[row] for own in candidates for row in own.pairs().source_rows)
+        return candidates[0].name
+
+    inputs = make_inputs(normal(200, 2), normal(200, seed=1), normal(200, seed=2), subject, settings.data)
+    _, second = (question.pairs() for question in plan(inputs, settings).choose(first))
+    assert len(seen) == 10 and set(subject[second.source_rows]) == set(range(20)) - seen
+    assert (second.x.numeric_names, second.given.numeric_names) == (("x1",), ("x0", "given0"))
