@@ -31,6 +31,8 @@ preprocessing:
   standardise: true
   unmix: true
   harmonics: true
+  order: true  # whole numbers may be read as numbers, and not only as classes
+  effective_rows: true  # rows that depend on each other count as fewer
 
 training:
   folds: 5
@@ -52,6 +54,7 @@ evaluation:
   negatives: 2048  # for each held-out row, at most
   block_size: 256  # rows scored at once. It bounds memory, and does not change the answer
   calibrate: true  # false: the scores are only cut to their range
+  baselines: true  # cheap critics compete with the network
   pointwise: false
   permutation_test: true  # under 1,000 rows, a test that needs no training joins the critic's
   model_given: true  # regresses x and y on `given`, for the test and for both bounds

@@ -142,6 +142,7 @@ def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, setting
         critic=whole.critic,
         device=describe_device(local_device(settings)),
         estimator=settings.estimator.name,
+        winners=list(whole.winners),
     )
 
 

@@ -53,6 +53,7 @@ class Result:
     estimator: str | None = field(default=None, repr=False)
     normalized: float | None = field(default=None, repr=False)
     names: dict[str, str] | None = field(default=None, repr=False)
+    winners: list[str] | None = field(default=None, repr=False)
 
     @property
     def bits(self) -> float:

@@ -73,7 +73,7 @@ def test_a_rare_label_stays_under_its_entropy():
     label = np.arange(100_000) < 100
     result = brief(10 * label + normal(100_000), label, "evaluation.negatives=256")
     assert result.label_entropy == pytest.approx(0.0079, abs=1e-4)
-    assert result.label_entropy / 2 < result.mi <= result.label_entropy
+    assert 0.006 <= result.mi <= result.label_entropy
 
 
 def test_a_sign_plus_noise_sorted_or_shuffled():
@@ -99,7 +99,7 @@ def test_groups_widen_the_interval_of_a_real_dependence():
     subject = np.repeat(np.arange(150), 10)
     x, y = (side[subject] + 0.01 * normal(1500, 1, seed=i) for i, side in enumerate(gaussian(1, 0.9, 150, seed=5)))
     grouped, independent = brief(x, y, groups=subject), brief(*gaussian(1, 0.9, 1500))
-    assert 0.2 < grouped.interval[0] < 0.830  # a critic overfits on near copies, so the bound is loose
+    assert 0.2 < grouped.interval[0] < 0.830 < grouped.interval[1] + 0.1
     assert grouped.p_value < 0.001
     assert np.ptp(grouped.interval) > 2 * np.ptp(independent.interval)
 

@@ -7,6 +7,8 @@ bound:
   alpha: 0.01
 encoder:
   hidden: []
+evaluation:
+  baselines: false
 preprocessing:
   enabled: false
 training:

@@ -91,6 +91,8 @@ class PreprocessingSettings(Frozen):
     standardise: bool
     unmix: bool
     harmonics: bool
+    order: bool
+    effective_rows: bool
 
 
 class TrainingSettings(Frozen):
@@ -114,6 +116,7 @@ class EvaluationSettings(Frozen):
     negatives: Annotated[int, Field(ge=32)]
     block_size: PositiveInt
     calibrate: bool
+    baselines: bool
     pointwise: bool
     permutation_test: bool
     model_given: bool

@@ -57,6 +57,7 @@ class Fit:
     health: dict[str, Any] = field(default_factory=dict)  # a `GradientHealth.summary()`
     gaussian_mi: Sequence[float] = ()  # the linear-Gaussian estimate on each split's test rows
     critic: SavedCritic | None = None
+    winners: Sequence[str] = ()  # if it chose among models: the name of each one that it kept
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class Estimate:
     curves: Curves = field(default_factory=lambda: Curves([], [], []))
     health: dict[str, Any] = field(default_factory=dict)
     critic: SavedCritic | None = None
+    winners: Sequence[str] = ()
     less: "Estimate | None" = None
 
 
@@ -50,6 +51,7 @@ def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs
         Curves.side_by_side([part.curves for part in parts]),
         health,
         critics[0].joined(critics[1:]) if critics else None,
+        [winner for part in parts for winner in part.winners],
     )
 
 
@@ -63,4 +65,4 @@ def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, 
             return None
         folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, [split.test for split in splits])
     critic = fit.critic and fit.critic.normalised([fold.log_partition for fold in folds])
-    return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic)
+    return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic, fit.winners)

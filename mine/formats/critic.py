@@ -44,8 +44,8 @@ class Part(Stored):
 
     prefix: str
     architecture: Architecture
-    maps: Any  # for the network's x and y, one a copy, packed by estimators/critic/preprocessing/storage.py
-    calibrations: Any  # likewise: (low, high, values) for each copy
+    maps: Any  # for the network's x and y, one a copy, packed by estimators/critic/storage.py
+    choices: Any  # likewise: for each copy, how its scores are calibrated, and any baseline that joins them
 
 
 class Header(Stored):
@@ -71,7 +71,12 @@ def _from_version_1(header: Plain) -> Plain:
 
     sizes = {key: value for key, value in old.items() if key not in ("encoder", "critic")}
     architecture = sizes | old["critic"] | {"x": encoder(old["x"]), "y": encoder(old["y"])}
-    part = {"prefix": "network.", "architecture": architecture, "maps": header["maps"], "calibrations": header["links"]}
+    links = [dict(zip(("low", "high", "values"), link, strict=True)) for link in header["links"]]
+    choices = [
+        {"kind": "choice", "fields": {"name": "network", "network": {"kind": "calibration", "fields": link}}}
+        for link in links
+    ]
+    part = {"prefix": "network.", "architecture": architecture, "maps": header["maps"], "choices": choices}
     return {"schemas": header["schemas"], "swapped": header["swapped"], "parts": [part]}
 
 

@@ -38,6 +38,9 @@ ADDED_KEYS = {
     "evaluation.model_given": AddedKey(False, True),
     "question.lags": AddedKey(None, None),
     "evaluation.calibrate": AddedKey(True, True),
+    "evaluation.baselines": AddedKey(False, True),
+    "preprocessing.order": AddedKey(False, True),
+    "preprocessing.effective_rows": AddedKey(False, True),
 }
 
 

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections import Counter
 from typing import Any
 
 SIGNIFICANCE = 0.05
@@ -32,6 +33,10 @@ def summarise(record: dict[str, Any]) -> str:
     facts |= {label: _nats(record[key]) for label, key in beside.items() if record[key] is not None}
     if record.get("normalized") is not None:
         facts["Normalized, from 0 to 1"] = f"{record['normalized']:.3f}"
+    if winners := Counter(record.get("winners") or ()):
+        facts["Best critic"] = ", ".join(
+            f"{name} ({count} of {winners.total()})" for name, count in winners.most_common()
+        )
     lines = [headline(record), *(f"  {label:<26}{value}" for label, value in facts.items())]
     for warning in record["warnings"]:
         text = f"Warning [{warning['code']}]: {warning['message']}"

@@ -12,7 +12,7 @@ from mine.statistics.held_out import FoldScores
 from mine.statistics.inference import units
 
 MIN_EFFECTIVE_NEGATIVES = 100  # in the median fold
-MAX_RESOLVED = 5.5  # nats. The start cannot make one coordinate much sharper than this
+MAX_RESOLVED = 5.0  # nats. The start cannot make one coordinate much sharper than this
 HIDDEN_ENTROPY = 0.1  # nats
 FEW_UNITS = 500
 STILL_RISING = 0.02  # nats
@@ -42,8 +42,12 @@ def saturation(folds: Sequence[FoldScores], pairs: Pairs) -> list[Notice]:
 
 def _hidden_entropy(label: np.ndarray, folds: Sequence[FoldScores]) -> float:
     """Nats of the label that the fold alone gives away, and that no comparison within a fold can show."""
-    within = [entropy(np.bincount(label[fold.rows])) * len(fold.rows) for fold in folds]
-    return entropy(np.bincount(label)) - sum(within) / len(label)
+
+    def within_folds(codes: np.ndarray) -> float:
+        return sum(entropy(np.bincount(codes[fold.rows])) * len(fold.rows) for fold in folds) / len(codes)
+
+    # Rare values are missing from any fold, however it is drawn, and that is no fault of these.
+    return within_folds(np.random.default_rng(0).permutation(label)) - within_folds(label)
 
 
 def undertraining(recent_gain: float) -> list[Notice]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mine import tasks
 from mine.errors import InputError
-from scripts.bench import ablation, accuracy, calibration, conditional, correlation, few_rows
+from scripts.bench import ablation, accuracy, calibration, conditional, correlation, few_rows, real
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
@@ -56,6 +56,10 @@ def make_parser() -> argparse.ArgumentParser:
     sub = add_tasks(command("ablation", "the error with each stage of the method turned off"))
     sub.set_defaults(suite=[suite for suite in tasks.SUITES if suite != "held-out"])
 
+    sub = command("real", "real data and real networks' activations, against a sceptic's baselines")
+    sub.add_argument("--only", type=names, default=[], help="only pairs whose name holds one of these texts")
+    add_rivals(sub, ["preset=fast"])
+
     sub = command("calibration", "false alarms, the interval's low end, and power")
     sub.add_argument("--rows", type=sizes, default="200,2000")
     sub.add_argument("--runs", type=positive, default=200, help="independent runs, and as many dependent, a size")
@@ -90,6 +94,8 @@ def run(args: argparse.Namespace) -> None:
         conditional.run(args.overrides, args.rows, args.runs, args.linked_runs, args.train, args.seed)
     elif args.command == "correlation":
         correlation.run(report, estimators, args.rows, args.every, args.seed)
+    elif args.command == "real":
+        real.run(report, estimators, args.only, args.seed)
     elif args.command == "ablation":
         ablation.run(report, estimator, accuracy.choose(args.suite, args.only, args.every), args.rows, args.seed)
     else:

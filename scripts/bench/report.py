@@ -56,10 +56,11 @@ class Report:
         command = shlex.join(["python", "-m", "scripts.bench", *sys.argv[1:]])
         sections = [f"`{command}`, at commit {commit}, on one thread of {hardware()}. Values are nats."]
         sections += [f"## {title}\n\n{to_markdown(table)}" for title, table in tables.items()]
+        self.markdown.parent.mkdir(parents=True, exist_ok=True)
         self.markdown.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
         if figure:
             figure.savefig(self.png, dpi=120)
-        print(f"\n{sections[1]}\n\nWrote {self.csv}, and the rest beside it.")
+        print(f"\n{sections[1]}\n\nWrote {self.markdown}, and the rest beside it.")
 
 
 def to_markdown(table: pd.DataFrame) -> str:

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from lightning.pytorch import Trainer
+from torch.utils.data import DataLoader
 
 import mine
 from tests.helpers import gaussian
@@ -14,5 +15,8 @@ def test_the_public_module_learns_in_a_users_trainer(precision):
     trainer = Trainer(
         accelerator="gpu", devices=1, precision=precision, max_epochs=1, callbacks=[mine.GradientHealth()], **quiet
     )
-    trainer.fit(mine.MINE(1, 1, hidden=(16, 8), learning_rate=0.03), batches[:25], batches[25:])
+    trainer.fit(
+        mine.MINE(1, 1, hidden=(16, 8), learning_rate=0.03),
+        *(DataLoader(own, None) for own in (batches[:25], batches[25:])),
+    )
     assert 0.5 < trainer.callback_metrics["val/mi"] < 1

@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 import mine
-from tests.helpers import fast, gaussian
+from tests.helpers import gaussian
 
 NETWORK_ALONE = ["preprocessing.start=false", "critic.correction=[]", "training.max_steps=90"]
+
+
+def fast(x, y, *overrides):
+    return mine.estimate(x, y, overrides=["preset=fast", "evaluation.baselines=false", *overrides])
 
 
 def gain_in_training(result):
@@ -28,5 +32,5 @@ def test_it_learns_a_parity_of_three_that_no_closed_form_sees():
 
 
 def test_it_improves_on_its_start():
-    x, y = mine.tasks.get("spiral-multinormal-sparse-3-3-2-2.0").sample(4000, 0)
+    x, y = mine.tasks.get("clusters").sample(4000, 0)
     assert gain_in_training(fast(x, y, "critic.correction=[]", "training.max_steps=150")) > 0.1

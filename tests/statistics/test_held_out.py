@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from torch import nn
 
 from mine.data.splits import make_folds
-from mine.estimators.critic.calibration import Calibration, calibrate, calibrated_scores
+from mine.estimators.critic.calibration import Calibration, calibrate
+from mine.estimators.critic.competition import chosen_scores, uncontested
 from mine.estimators.critic.inputs import Inputs
 from mine.estimators.critic.preprocessing.maps import RawMap
 from mine.estimators.critic.scoring import Scorer
@@ -41,7 +42,7 @@ def held_out(x, y, rho, groups=None, negatives=2048, is_calibrated=False, scale=
     blocking = Blocking(negatives, False, None if pairs.are_independent else units(pairs))
     scorer, critic = Scorer(*sides, blocking, 100), GaussianCritic(rho, scale)
     calibrations = calibrate(critic, scorer, folds, 1, True) if is_calibrated else [IDENTITY] * len(folds)
-    score = partial(calibrated_scores, partial(scorer.score_all, critic), calibrations)
+    score = partial(chosen_scores, critic, scorer, list(map(uncontested, calibrations)))
     return pairs, score_held_out(score, blocking, pairs, [fold.test for fold in folds[::ensemble]])
 
 

@@ -37,7 +37,7 @@ def test_a_folds_critic_owes_nothing_to_its_test_rows():
         for fold in range(3)
     ]
     assert same == [True, False, False]
-    ours, theirs = first.calibrations[0], second.calibrations[0]
+    ours, theirs = first.choices[0].network, second.choices[0].network
     assert (ours.low, ours.high) == (theirs.low, theirs.high)
 
 

@@ -19,9 +19,9 @@ QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-def batches(rows, size, seed=0):
+def batches(rows, size, seed=0, rank=0, ranks=1):
     x, y = map(torch.tensor, gaussian(1, 0.9, rows, seed))
-    return list(zip(x.split(size), y.split(size), strict=True))
+    return DataLoader(list(zip(x.split(size), y.split(size), strict=True))[rank::ranks], batch_size=None)
 
 
 def trainer(**arguments):
@@ -84,7 +84,7 @@ def test_a_checkpoint_restores_the_bound_and_its_options(tmp_path):
     fit.save_checkpoint(tmp_path / "last.ckpt")
     loaded = mine.MINE.load_from_checkpoint(tmp_path / "last.ckpt")
     assert loaded.bound.clip == 2
-    assert torch.equal(loaded(*batches(8, 8)[0]).negative, module(*batches(8, 8)[0]).negative)
+    assert torch.equal(loaded(*next(iter(batches(8, 8)))).negative, module(*next(iter(batches(8, 8)))).negative)
 
 
 @pytest.mark.parametrize(
@@ -99,8 +99,8 @@ def test_a_wrong_batch_is_named(batch, words):
 def on_a_rank(rank):
     torch.manual_seed(0)
     module, validation = mine.MINE(1, 1, learning_rate=0.01), batches(800, 100, seed=1)
-    fit = trainer(max_epochs=1, devices=2, strategy="ddp")
-    fit.fit(module, batches(8000, 100)[rank::2], validation[rank::2])
+    fit = trainer(max_epochs=1, devices=2, strategy="ddp", use_distributed_sampler=False)
+    fit.fit(module, batches(8000, 100, 0, rank, 2), batches(800, 100, 1, rank, 2))
     return [float(fit.callback_metrics["val/mi"]), float(pooled(module, validation))]
 
 

@@ -6,7 +6,7 @@ validation rows choose between straight, bent and constant.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from mine.data.splits import Fold
 from mine.estimators.critic.scoring import Scorer
 from mine.estimators.critic.validation import validation_blocks
 from mine.nn.critics import Critic
-from mine.statistics.blocks import ScoreBlock
+from mine.statistics.blocks import ScoreBlock, to_host
 
 TRAINING_ROWS = 8192  # enough to see scores as rare as a test fold will
 CELLS = 4096  # of the histograms: about a hundredth of a nat each
@@ -26,6 +26,7 @@ SPAN = 48.0  # nats below the top of the scores
 KNOT_QUANTILES = (0.0, 0.003, 0.01, 0.03, 0.08, 0.2, 0.4, 0.6, 0.8, 0.95)
 KNOTS_BELOW = (3.0, 0.5, 0.1)  # nats under the lowest true pair, to shape a hard edge
 MIN_EFFECTIVE_NEGATIVES = 1000  # on fewer, a bent ψ would fit their noise
+SLOPES = (1.0, 0.85, 0.7, 0.5, 0.35, 0.2, 0.1)  # for a critic that is too sure
 RISK = 0.1  # negatives, in a test fold
 
 
@@ -45,6 +46,9 @@ class Calibration:
         cell = position.int().clamp_(max=len(values) - 2)
         start, slope = (table.index_select(0, cell.flatten()).view_as(cell) for table in (values, values.diff()))
         return start.addcmul_(position.sub_(cell), slope)
+
+    def times(self, weight: float) -> "Calibration":
+        return Calibration(self.low, self.high, weight * self.values)
 
 
 CONSTANT = Calibration(0.0, 1.0, torch.zeros(2))
@@ -87,20 +91,27 @@ def calibrate(
     return [_choose(*own, may_reshape) for own in zip(positives, tops, seen, held, negatives, strict=True)]
 
 
-def calibrated_scores(
-    score_all: Callable[[np.ndarray], Tensor], calibrations: Sequence[Calibration], rows: np.ndarray
-) -> Tensor:
-    """(splits, n) indices -> (splits, n, n): the mean over each split's ensemble.
-
-    The bound is concave in T, so the members' mean scores at least as well as they do on average.
-    """
-    members = len(calibrations) // len(rows)
-    scores = score_all(rows.repeat(members, 0))
-    for copy, calibration in enumerate(calibrations):  # in place, since these are the largest tensors of a run
-        split, member = divmod(copy, members)
-        own = calibration(scores[copy])
-        scores[split] = own.add_(scores[split]) if member else own
-    return scores[: len(rows)].div_(members)
+def cut_and_scale(blocks: Sequence[ScoreBlock]) -> Calibration:
+    """The best straight ψ for these validation rows alone: a slope, and the range beyond which it is flat."""
+    positives = np.concatenate(to_host([block.scores.diagonal() for block in blocks]))
+    if not np.isfinite(positives).all():
+        return CONSTANT
+    top = min(positives.max(), np.median(positives) + 2 * SPAN)  # a wild pair is ignored
+    span = min(top - positives.min(), 4 * SPAN) + 2 * SPAN
+    copies = [block._replace(fold=0, scores=block.scores.clone()) for block in blocks]
+    (counts,) = _count(copies, [top], span)
+    counts.mismatched[-1] += 1  # the test rows will hold a pair that scores above any of these
+    tried = []
+    for slope in SLOPES:
+        grid = slope * torch.linspace(-span, 0, CELLS, dtype=torch.float64)
+        ceiling = _ceiling(grid, counts)
+        centre = float(counts.log_partition(grid.clamp(max=ceiling)))
+        floor = min(centre, ceiling) - math.log(len(positives))
+        ends = torch.tensor([floor - centre, ceiling - centre])
+        tried.append(
+            (counts.bound(grid.clamp(floor, ceiling)), Calibration(top + floor / slope, top + ceiling / slope, ends))
+        )
+    return max(tried, key=lambda own: own[0])[1]
 
 
 def _choose(
@@ -141,16 +152,16 @@ def _ceiling(grid: Tensor, counts: _Counts) -> float:
     return float(grid[1 + bounds[1:].argmax()])
 
 
-def _count(blocks: Iterable[ScoreBlock], tops: Sequence[float]) -> list[_Counts]:
+def _count(blocks: Iterable[ScoreBlock], tops: Sequence[float], span: float = SPAN) -> list[_Counts]:
     """Each fold's histograms, which end at its top. A score that is NaN makes them NaN."""
-    half_cell = SPAN / (CELLS - 1) / 2
+    half_cell = span / (CELLS - 1) / 2
 
     def histogram(scores: Tensor) -> Tensor:
-        return scores.histc(CELLS, -SPAN - half_cell, half_cell).double()
+        return scores.histc(CELLS, -span - half_cell, half_cell).double()
 
     counts: dict[int, Tensor] = {}
     for block in blocks:
-        scores = block.scores.sub_(tops[block.fold]).clamp_(-SPAN, 0)
+        scores = block.scores.sub_(tops[block.fold]).clamp_(-span, 0)
         true = histogram(scores.diagonal()) + 0 * scores.sum()
         mismatched = histogram(scores) - (1 - block.own_weight) * true
         counts[block.fold] = counts.get(block.fold, 0) + torch.stack([true, mismatched])

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +17,9 @@ from torch import Tensor
 from mine.data.variables import Variable
 from mine.errors import InputError
 from mine.estimators.critic.architecture import build
-from mine.estimators.critic.calibration import Calibration
+from mine.estimators.critic.competition import Choice
 from mine.estimators.critic.preprocessing.maps import Map, transform
-from mine.estimators.critic.preprocessing.storage import pack, unpack
+from mine.estimators.critic.storage import pack, unpack
 from mine.files import write_atomically
 from mine.formats.critic import FILE_NAME, FORMAT, Architecture, Header, Part
 from mine.io.load import conform
@@ -36,23 +36,24 @@ class FittedPart:
     network: Critic
     architecture: Architecture
     maps: Sequence[Sequence[Map]]  # for the network's x and y, one a copy
-    calibrations: Sequence[Calibration]
+    choices: Sequence[Choice]
 
     @classmethod
     def of(cls, network: Critic, *others: Any) -> Self:
         return cls(deepcopy(network).cpu(), *others)
 
     @torch.no_grad()
-    def score(self, sides: Sequence[Variable], rows: np.ndarray) -> Tensor:
+    def score(self, sides: tuple[Variable, Variable], rows: np.ndarray) -> Tensor:
         """(copies, rows)."""
         x, y = (torch.stack(list(transform(maps, side, rows))) for side, maps in zip(sides, self.maps, strict=True))
         scores = self.network.score_matched(*self.network.embed(x, y))
-        return torch.stack([calibration(own) for calibration, own in zip(self.calibrations, scores, strict=True)])
+        by_copy = zip(self.choices, scores, strict=True)
+        return torch.stack([own.add_baseline(own.network(row).diag(), *sides, rows).diagonal() for own, row in by_copy])
 
     def store(self, prefix: str, tensors: dict[str, Tensor]) -> Part:
         tensors |= {prefix + name: tensor for name, tensor in self.network.state_dict().items()}
-        maps, calibrations = pack(self.maps, tensors), pack(list(map(astuple, self.calibrations)), tensors)
-        return Part(prefix=prefix, architecture=self.architecture, maps=maps, calibrations=calibrations)
+        maps, choices = pack(self.maps, tensors), pack(self.choices, tensors)
+        return Part(prefix=prefix, architecture=self.architecture, maps=maps, choices=choices)
 
     @classmethod
     def restore(cls, part: Part, tensors: dict[str, Tensor]) -> Self:
@@ -60,8 +61,7 @@ class FittedPart:
             network = build(part.architecture).float().requires_grad_(False).eval()
         prefix = part.prefix
         network.load_state_dict({key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)})
-        calibrations = [Calibration(*own) for own in unpack(part.calibrations, tensors)]
-        return cls(network, part.architecture, unpack(part.maps, tensors), calibrations)
+        return cls(network, part.architecture, unpack(part.maps, tensors), unpack(part.choices, tensors))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels between ranks in its stored form, because a user's encoder need not be fit to pickle."""
@@ -88,7 +88,7 @@ class FittedCritic:
         if self.swapped:
             sides.reverse()
         chunks = np.array_split(np.arange(len(sides[0])), -(-len(sides[0]) // CHUNK_ROWS))
-        scores = [torch.cat([part.score(sides, rows) for part in self.parts]).mean(0) for rows in chunks]
+        scores = [torch.cat([part.score((sides[0], sides[1]), rows) for part in self.parts]).mean(0) for rows in chunks]
         return torch.cat(scores).double().numpy()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -101,9 +101,12 @@ class FittedCritic:
 
     def normalised(self, log_partitions: Sequence[float]) -> Self:
         (part,) = self.parts
-        by_copy = np.repeat(log_partitions, len(part.calibrations) // len(log_partitions)).tolist()
-        shifted = [replace(own, values=own.values - by) for own, by in zip(part.calibrations, by_copy, strict=True)]
-        return replace(self, parts=[replace(part, calibrations=shifted)])
+        by_copy = np.repeat(log_partitions, len(part.choices) // len(log_partitions)).tolist()
+        shifted = [
+            replace(own, network=replace(own.network, values=own.network.values - by))
+            for own, by in zip(part.choices, by_copy, strict=True)
+        ]
+        return replace(self, parts=[replace(part, choices=shifted)])
 
     def joined(self, others: Sequence[Self]) -> Self:
         return replace(self, parts=[part for critic in (self, *others) for part in critic.parts])

@@ -8,13 +8,13 @@ from mine.data.schema import schema_of
 from mine.data.variables import Pairs, Table
 from mine.errors import InputError
 from mine.estimators.base import Estimator, Fit, Split
-from mine.estimators.critic import correction
+from mine.estimators.critic import correction, storage
 from mine.estimators.critic.architecture import build, design, label_tables
-from mine.estimators.critic.calibration import calibrate, calibrated_scores
+from mine.estimators.critic.calibration import calibrate
+from mine.estimators.critic.competition import chosen_scores, compete, uncontested
 from mine.estimators.critic.encoders import describe_encoder, orient
 from mine.estimators.critic.fitted import FittedCritic, FittedPart
 from mine.estimators.critic.inputs import Inputs, with_smaller_batch
-from mine.estimators.critic.preprocessing import storage
 from mine.estimators.critic.preprocessing.fit import fit_preprocessing
 from mine.estimators.critic.preprocessing.maps import CodeMap
 from mine.estimators.critic.scoring import Scorer
@@ -38,7 +38,7 @@ class CriticEstimator(Estimator):
             maps = storage.unpack(*saved.preprocessing)
         else:
             has_start = settings.critic.name == "residual"
-            maps = fit_preprocessing(x, y, folds, settings.preprocessing, has_start)
+            maps = fit_preprocessing(x, y, folds, splits[0].blocking.units, settings.preprocessing, has_start)
 
         # 2. Build the network. Against a label it takes the codes, and is normalised over the classes.
         is_normalised = y.kind == "label" and settings.critic.name != "joint"
@@ -87,15 +87,22 @@ class CriticEstimator(Estimator):
         # 5. Calibrate: cut the scores to the range that the training rows support, and mend their profile.
         calibrations = calibrate(trained.critic, scorer, folds, max(trained.bounds), settings.evaluation.calibrate)
 
-        part = FittedPart.of(trained.critic, architecture, (x_inputs.maps, y_inputs.maps), calibrations)
+        # 6. Let cheap baselines compete with it, unless they would see behind the back of a user's own encoder.
+        choices, warnings = list(map(uncontested, calibrations)), undertraining(trained.recent_gain)
+        if settings.evaluation.baselines:
+            choices, failure = compete(trained.critic, scorer, folds, calibrations, maps, not self._has_own_encoder)
+            warnings += failure
+
+        part = FittedPart.of(trained.critic, architecture, (x_inputs.maps, y_inputs.maps), choices)
         return Fit(
-            partial(calibrated_scores, partial(scorer.score_all, trained.critic), calibrations),
+            partial(chosen_scores, trained.critic, scorer, choices),
             scorer.blocking,
-            undertraining(trained.recent_gain),
+            warnings,
             trained.curves,
             trained.health,
             maps.gaussian_mi,
             FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]),
+            [choice.name for choice in choices],
         )
 
     def check(self, pairs: Pairs) -> None:

@@ -40,6 +40,7 @@ class Axes(NamedTuple):
     variances: Tensor  # (A,) float64
     train: Tensor  # (N, A) float32, which is enough once each axis has its own scale
     validation: Tensor  # (rows, A) float64
+    design_effect: float
 
     @classmethod
     def fit(cls, view: View, train: Columns, validation: Columns) -> Self:
@@ -53,9 +54,12 @@ class Axes(NamedTuple):
             variances = singular.square() / len(features)
         used = variances > 1e-10 * variances.sum()
         axes = axes[:, used]
-        return cls(
-            view, mean.float(), axes, variances[used], (features @ axes).float(), (view(validation) - mean) @ axes
-        )
+        along = (features @ axes).float(), (view(validation) - mean) @ axes
+        return cls(view, mean.float(), axes, variances[used], *along, train.design_effect)
+
+    @property
+    def effective_rows(self) -> float:
+        return len(self.train) / self.design_effect
 
     def shrinkage(self, ridge: float) -> Tensor:
         """(A,): the share of each axis that a ridge penalty keeps. Their sum is the degrees of freedom."""
@@ -68,10 +72,11 @@ class Components(NamedTuple):
     correlations: Tensor  # (K,): what to expect on new rows
     u: Tensor  # (validation rows, K)
     v: Tensor
+    design_effect: float
 
     def select(self, chosen: Tensor | slice) -> "Components":
         x, y = (Projection(side.view, side.mean, side.matrix[:, chosen]) for side in (self.x, self.y))
-        return Components(x, y, self.correlations[chosen], self.u[:, chosen], self.v[:, chosen])
+        return Components(x, y, self.correlations[chosen], self.u[:, chosen], self.v[:, chosen], self.design_effect)
 
     def validation_gains(self) -> Tensor:
         """(K,): each component's mean Gaussian log density ratio on the validation rows."""
@@ -98,7 +103,7 @@ def _solve(x: Axes, y: Axes, covariance: Tensor, ridge: float) -> Components:
     b = _unit_variance(y_scale * right.T[:, :MAX_COMPONENTS], y.variances)
     fitted = (a * (covariance @ b)).sum(0)
     # Akaike's final prediction error: what the fit's degrees of freedom add to the unexplained variance.
-    used = ((x.shrinkage(ridge).sum() + y.shrinkage(ridge).sum() - 1) / len(x.train)).clamp(0, 0.95)
+    used = ((x.shrinkage(ridge).sum() + y.shrinkage(ridge).sum() - 1) / x.effective_rows).clamp(0, 0.95)
     unexplained = ((1 - fitted**2) * (1 + used) / (1 - used)).clamp(MIN_UNEXPLAINED, 1)
     components = Components(
         Projection(x.view, x.mean, (x.axes @ a).float()),
@@ -106,6 +111,7 @@ def _solve(x: Axes, y: Axes, covariance: Tensor, ridge: float) -> Components:
         (1 - unexplained).sqrt(),
         (x.validation @ a).clamp(-REACH, REACH),
         (y.validation @ b).clamp(-REACH, REACH),
+        x.design_effect,
     )
     return components.select(unexplained < 1)
 

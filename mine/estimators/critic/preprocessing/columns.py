@@ -37,6 +37,11 @@ class Columns(NamedTuple):
     normal: Tensor  # (N, D): Gaussianised by rank
     radius: Tensor  # (N, 1), or (N, 0) if D < 2: the length of `normal`, Gaussianised. It carries a shared spread
     indicators: list[Tensor]  # (N, classes) for each categorical column
+    design_effect: float = 1.0  # how many of these rows are worth one independent row
+
+    @property
+    def effective_rows(self) -> float:
+        return len(self.raw) / self.design_effect
 
     @property
     def continuous(self) -> Tensor:
@@ -48,13 +53,19 @@ class ColumnMap:
     normal: QuantileMap
     radius: QuantileMap
     classes: tuple[int, ...]
+    whole: tuple[int, ...] = ()  # the categorical columns that are among the numbers too
+    values: Tensor | None = None  # (whole, classes): what their codes stand for, if the cells do not hold it already
+    as_numbers: tuple[int, ...] = ()  # those of them that get no indicators
 
     @classmethod
-    def fit(cls, cells: Cells, classes: tuple[int, ...]) -> tuple[Self, Columns]:
+    def fit(
+        cls, cells: Cells, classes: tuple[int, ...], whole: tuple[int, ...] = (), values: Tensor | None = None
+    ) -> tuple[Self, Columns]:
         """The map, and what it gives for these rows."""
+        cells = _with_whole_numbers(cells, whole, values)
         normal_map = QuantileMap.fit(cells.numbers)
         normal = normal_map(cells.numbers)
-        fitted = cls(normal_map, QuantileMap.fit(_squared_length(normal)), classes)
+        fitted = cls(normal_map, QuantileMap.fit(_squared_length(normal)), classes, whole, values)
         return fitted, fitted._complete(cells, normal)
 
     @property
@@ -64,10 +75,25 @@ class ColumnMap:
         return bool(self.classes) or bool((last - first > 0.1).any())
 
     def __call__(self, cells: Cells) -> Columns:
+        cells = _with_whole_numbers(cells, self.whole, self.values)
         return self._complete(cells, self.normal(cells.numbers))
 
     def _complete(self, cells: Cells, normal: Tensor) -> Columns:
-        return Columns(cells.numbers, normal, self.radius(_squared_length(normal)), indicators(cells, self.classes))
+        columns = Columns(cells.numbers, normal, self.radius(_squared_length(normal)), indicators(cells, self.classes))
+        return self.without_unused(columns)
+
+    def without_unused(self, columns: Columns) -> Columns:
+        """`columns` has the indicators of every categorical column."""
+        return columns._replace(
+            indicators=[own for at, own in enumerate(columns.indicators) if at not in self.as_numbers]
+        )
+
+
+def _with_whole_numbers(cells: Cells, whole: tuple[int, ...], values: Tensor | None) -> Cells:
+    if values is None:
+        return cells
+    numbers = [own[cells.codes[:, at], None] for own, at in zip(values, whole, strict=True)]
+    return Cells(torch.cat([cells.numbers, *numbers], 1), cells.codes)
 
 
 def indicators(cells: Cells, classes: tuple[int, ...]) -> list[Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mine.data.variables import Table, Variable, store_of
 from mine.estimators.critic.preprocessing.canonical import Projection
-from mine.estimators.critic.preprocessing.columns import Cells, ColumnMap, indicators
+from mine.estimators.critic.preprocessing.columns import MAX_INDICATORS, Cells, ColumnMap, indicators
 
 CPU = torch.device("cpu")
 
@@ -49,7 +49,9 @@ class StartMap:
         columns = self.columns(cells)
         start = self.start(columns)
         padding = start.new_zeros(len(start), self.width - start.shape[1])
-        return torch.cat([start, padding, columns.continuous * self.gates, *columns.indicators], 1)
+        unused = sum(min(self.columns.classes[at], MAX_INDICATORS) for at in self.columns.as_numbers)
+        blank = start.new_zeros(len(start), unused)  # other folds may have indicators here
+        return torch.cat([start, padding, columns.continuous * self.gates, *columns.indicators, blank], 1)
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,7 @@ class Preprocessing:
     correlations: Tensor  # (copies, components) of the Gaussian start
     input_noise: Tensor  # (copies, features of x), or (copies, 0): its size in training against a label
     gaussian_mi: Sequence[float]  # nats. What canonical correlation of the ranked columns finds on the test rows
+    design_effects: Sequence[float]  # how many rows are worth one independent row; 1 where that was not measured
 
 
 def transform(

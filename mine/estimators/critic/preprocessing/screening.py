@@ -5,6 +5,7 @@ expansions is χ², and its excess is read as a z-score (a smooth test in the ma
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from mine.estimators.critic.preprocessing.columns import Columns, harmonics
 
 RESOLUTIONS = (2, 6, 16, 48)  # in harmonics. The finest is for one or two columns, where it costs little
 MAX_CORRELATIONS = 250_000
+MAX_CORRELATIONS_AT_ONCE = 2**21
 MAX_PAIRED_COLUMNS = 129
 MAX_PAIRS = 8
 MAX_TARGETS = 8
@@ -41,19 +43,29 @@ class _Expansion(NamedTuple):
     owners: Tensor  # (F,): the column that each feature belongs to
     orders: Tensor  # (F,): the harmonic's number, or 1 for an indicator
 
+    def slabs(self, features: int) -> Iterator["_Expansion"]:
+        """Runs of whole columns, of about so many features each."""
+        first_feature = torch.searchsorted(self.owners, self.owners)
+        sizes = (first_feature // max(features, 1)).unique_consecutive(return_counts=True)[1].tolist()
+        parts = self.features.split(sizes, 1), self.owners.split(sizes), self.orders.split(sizes)
+        return (_Expansion(own, owners - owners[0], orders) for own, owners, orders in zip(*parts, strict=True))
+
 
 def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
-    rows, x_count, y_count = len(x.normal), x.continuous.shape[1], y.continuous.shape[1]
+    rows, x_count, y_count = x.effective_rows, x.continuous.shape[1], y.continuous.shape[1]
     widest = max(x_count, y_count, 1)
     affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / widest)
     count = max(1, int(min(RESOLUTIONS[-1 if widest <= 3 else -2], math.sqrt(rows), affordable)))
     a, b = _expand(x, count), _expand(y, count)
-    scores = _z_scores(a, b, count)
-    margins = scores - _chance_level(len(RESOLUTIONS) * scores.numel())
-    x_margins, y_margins = margins.amax(1), margins.amax(0)
+    # A slab of x's columns at a time, or two wide sides would fill the memory.
+    slabs = (_z_scores(slab, b, count, x.design_effect) for slab in a.slabs(MAX_CORRELATIONS_AT_ONCE // len(b.owners)))
+    x_best, y_best = zip(*((scores.amax(1), scores.amax(0)) for scores in slabs), strict=True)
+    x_scores, y_scores = torch.cat(x_best), torch.stack(y_best).amax(0)
+    chance = _chance_level(len(RESOLUTIONS) * len(x_scores) * len(y_scores))
+    x_margins, y_margins = x_scores - chance, y_scores - chance
     return (
-        Evidence(x_margins[:x_count], _pairs(x.continuous, _targets(b, y_margins))),
-        Evidence(y_margins[:y_count], _pairs(y.continuous, _targets(a, x_margins))),
+        Evidence(x_margins[:x_count], _pairs(x, _targets(b, y_margins))),
+        Evidence(y_margins[:y_count], _pairs(y, _targets(a, x_margins))),
     )
 
 
@@ -76,9 +88,9 @@ def _expand(columns: Columns, count: int) -> _Expansion:
     return _Expansion(torch.cat(blocks, 1), owners, orders)
 
 
-def _z_scores(a: _Expansion, b: _Expansion, count: int) -> Tensor:
+def _z_scores(a: _Expansion, b: _Expansion, count: int, design_effect: float) -> Tensor:
     """(columns of a, columns of b): the best over the resolutions."""
-    squares = (a.features.T @ b.features).square() / len(a.features)
+    squares = (a.features.T @ b.features).square() / (len(a.features) * design_effect)
     freedom = torch.outer(a.features.square().mean(0), b.features.square().mean(0))
     scores = []
     for resolution in {min(order, count) for order in RESOLUTIONS}:
@@ -100,14 +112,15 @@ def _targets(other: _Expansion, margins: Tensor) -> Tensor:
     return other.features[:, priority.argsort(stable=True)[:MAX_TARGETS]]
 
 
-def _pairs(continuous: Tensor, targets: Tensor) -> Tensor:
+def _pairs(columns: Columns, targets: Tensor) -> Tensor:
     """Pairs of columns whose product correlates with a target, as in a parity, where neither tells anything alone."""
+    continuous = columns.continuous
     rows, count = continuous.shape
     if not 2 <= count <= MAX_PAIRED_COLUMNS:
         return torch.empty(0, 2, dtype=torch.long)
     bounded = harmonics(continuous, 1)[..., 0]
     bounded = bounded - bounded.mean(0)
-    noise = (bounded.square().T @ bounded.square()).clamp(min=1e-6 * rows).sqrt()
+    noise = (bounded.square().T @ bounded.square()).clamp(min=1e-6 * rows).mul(columns.design_effect).sqrt()
     sums = torch.stack([(bounded * target[:, None]).T @ bounded for target in targets.T])
     scores = (sums.abs().amax(0) / noise).triu(1).flatten()
     best = scores.topk(min(MAX_PAIRS, rows // 100, len(scores)))

@@ -58,7 +58,7 @@ def choose_start(x: ScreenedColumns, y: ScreenedColumns, *, standardise: bool, u
     ranked, *others = (_best_of(_fit(x_axes[a], y_axes[b])) for a, b in pairings)
     best = ranked
     for candidate in others:
-        if candidate.score > best.score + _margin(candidate.components):
+        if candidate.score > best.score + margin(candidate.components):
             best = candidate
     return Start(_tempered(best), _tempered(ranked))
 
@@ -69,7 +69,7 @@ def _axes(side: ScreenedColumns, terms: Expanded | None, standardise: bool, unmi
         standardised = Standardised.fit(side.train)
         if standardise:
             views.append(standardised)
-        if unmix and is_worth_unmixing(side.train.normal):
+        if unmix and is_worth_unmixing(side.train.normal, side.train.effective_rows):
             views.append(Unmixed.fit(side.train, standardised))
         if terms:
             views.append(terms)
@@ -78,7 +78,7 @@ def _axes(side: ScreenedColumns, terms: Expanded | None, standardise: bool, unmi
 
 def _fit(x: Axes, y: Axes) -> list[Components]:
     """The components that help on validation rows, for each ridge penalty that there is a need to try."""
-    crowded = len(x.variances) + len(y.variances) > len(x.train) / 50
+    crowded = len(x.variances) + len(y.variances) > x.effective_rows / 50
     return [_helpful(fit) for fit in fit_components(x, y, RIDGES if crowded else (LIGHT_RIDGE,))]
 
 
@@ -95,7 +95,7 @@ def _best_of(fits: list[Components]) -> _Candidate:
         if count < len(best.components.correlations):
             fewer = best.components.select(slice(count))
             score = contrast(fewer)
-            if score > best.score + _margin(fewer):
+            if score > best.score + margin(fewer):
                 best = _Candidate(fewer, score)
             elif score < best.score - 0.1:
                 break
@@ -106,15 +106,15 @@ def _tempered(best: _Candidate) -> Components:
     """Less sure of itself, for as long as that helps."""
     while (rho := best.components.correlations).numel() and rho.max() > 0.7:
         softer = best.components._replace(correlations=(rho**2 / (2 - rho**2)).sqrt())
-        if (score := contrast(softer)) < best.score + _margin(softer):
+        if (score := contrast(softer)) < best.score + margin(softer):
             break
         best = _Candidate(softer, score)
     return best.components
 
 
-def _margin(components: Components) -> float:
+def margin(components: Components) -> float:
     """Nats by which a candidate must win to count as better, not luckier."""
-    return 0.002 + 2 / len(components.u)
+    return 0.002 + 2 * components.design_effect / len(components.u)
 
 
 def contrast(components: Components) -> float:
@@ -126,10 +126,10 @@ def contrast(components: Components) -> float:
         return 0.0
     u, v = gaussian_factors(components.u.float(), components.v.float(), components.correlations.float())
     blocks = -(-len(u) // BLOCK_ROWS)
-    return float(torch.cat(list(map(_log_ratios, u.tensor_split(blocks), v.tensor_split(blocks)))).mean())
+    return float(torch.cat(list(map(log_ratios, u.tensor_split(blocks), v.tensor_split(blocks)))).mean())
 
 
-def _log_ratios(u: Tensor, v: Tensor) -> Tensor:
+def log_ratios(u: Tensor, v: Tensor) -> Tensor:
     scores = u @ v.T
     ratios = scores.sub_(scores.amax(1, keepdim=True)).clamp_(min=-30).exp_()
     by_column = len(u) / (ratios.sum(1).reciprocal() @ ratios)

@@ -74,14 +74,14 @@ def select_terms(
     x: Columns, y: Columns, x_evidence: Evidence, y_evidence: Evidence
 ) -> tuple[Expanded, Expanded] | None:
     """Canonical correlation of the two dictionaries, then the few terms of each that carry it, if any do."""
-    rows = len(x.normal)
+    rows = max(1, round(x.effective_rows))
     views = Expanded.dictionary(x_evidence, rows), Expanded.dictionary(y_evidence, rows)
     if not any(view.columns.numel() for view in views):
         return None
     if not all(view.columns.numel() or side.indicators for view, side in zip(views, (x, y), strict=True)):
         return None
     a, b = (features - features.mean(0) for features in (views[0](x), views[1](y)))
-    aa, bb, ab = ((left.T @ right).double() / rows for left, right in ((a, a), (b, b), (a, b)))
+    aa, bb, ab = ((left.T @ right).double() / len(a) for left, right in ((a, a), (b, b), (a, b)))
     x_whitening, y_whitening = (_whitening(gram, view, rows) for gram, view in zip((aa, bb), views, strict=True))
     left, rho, right = torch.linalg.svd(x_whitening @ ab @ y_whitening.T, full_matrices=False)
     # Noise alone gives correlations up to the edge of the Marchenko-Pastur law.

@@ -11,9 +11,12 @@ ROTATION_STEPS = 40
 SHARPENING_STEPS = 12
 
 
-def is_worth_unmixing(normal: Tensor) -> bool:
-    """Whether Gaussianised columns (N, D) are still far from jointly Gaussian, by Mardia's kurtosis."""
-    rows, count = normal.shape
+def is_worth_unmixing(normal: Tensor, rows: float) -> bool:
+    """Whether Gaussianised columns (N, D) are still far from jointly Gaussian, by Mardia's kurtosis.
+
+    They are worth so many independent `rows`.
+    """
+    count = normal.shape[1]
     if not 2 <= count <= min(MAX_COLUMNS, rows // 50):
         return False
     squared_lengths = (normal @ _whitening(normal)).square().sum(1)

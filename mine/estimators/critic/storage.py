@@ -1,10 +1,13 @@
-"""Fitted maps as JSON and named tensors, and back, with no pickle."""
+"""Fitted maps and baselines as JSON and named tensors, and back, with no pickle."""
 
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 from torch import Tensor
 
+from mine.estimators.critic.baselines import counts, features, linear_probe, pca_cca
+from mine.estimators.critic.calibration import Calibration
+from mine.estimators.critic.competition import Choice
 from mine.estimators.critic.preprocessing import canonical, columns, maps, quantiles, views
 
 # The names, and the fields of these classes, are part of the formats of critics and checkpoints.
@@ -22,6 +25,13 @@ _KINDS: dict[str, type] = {
     "channel_map": maps.ChannelMap,
     "code_map": maps.CodeMap,
     "preprocessing": maps.Preprocessing,
+    "calibration": Calibration,
+    "choice": Choice,
+    "linear_map": features.LinearMap,
+    "pca_cca": pca_cca.PcaCca,
+    "linear_probe": linear_probe.LinearProbe,
+    "coding": counts.Coding,
+    "counts": counts.Counts,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 

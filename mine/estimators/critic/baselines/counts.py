@@ -1,0 +1,141 @@
+"""Smoothed counting, for sides with few distinct values: categories, codes and whole numbers.
+
+    q(b | a) = [max(n_ab - δ, 0) + (α + δ m_a) p(b)] / (n_a + α),    T = ln q(b | a) - ln p(b)
+
+n counts rows, and m_a the values of b that were seen beside a. The discount δ doubts a pair that was seen once, and α
+draws a rare a towards independence (Pitman and Yor's smoothing). a is the side with more values.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from mine.data.splits import Fold
+from mine.data.variables import Table, Variable
+from mine.estimators.critic.baselines.base import Candidate
+
+STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)  # α
+DISCOUNTS = (0.0, 0.5, 0.75, 0.95)  # δ
+BINS = (2, 4, 8, 16)  # for a lone continuous column beside a discrete side
+MAX_COLUMNS = 64  # of a side whose numbers are looked through
+SINGLE_COLUMNS = 3  # tried alone: those with the most values, which a network learns worst
+MAX_ROWS, MAX_VALIDATION_ROWS = 2**20, 8192
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier, which joins columns into one key
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Numbers the distinct values of some columns. One that training did not see gets the last number."""
+
+    numeric: tuple[int, ...]
+    categorical: tuple[int, ...]
+    edges: Tensor | None  # of bins, for a continuous column
+    keys: Tensor  # sorted
+
+    def fitted(self, table: Table, rows: np.ndarray) -> Self:
+        return type(self)(
+            self.numeric, self.categorical, self.edges, torch.from_numpy(np.unique(self._keys(table, rows)))
+        )
+
+    def __len__(self) -> int:
+        return len(self.keys) + 1
+
+    def __call__(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        known, keys = self.keys.numpy(), self._keys(table, rows)
+        at = np.searchsorted(known, keys).clip(max=len(known) - 1)
+        return np.where(known[at] == keys, at, len(known))
+
+    def _keys(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        numbers = table.numeric[rows][:, self.numeric] if self.numeric else np.empty((len(rows), 0))
+        if self.edges is not None:
+            numbers = np.searchsorted(self.edges.numpy(), numbers)
+        columns = np.hstack([numbers, table.codes[rows][:, self.categorical]]).astype(np.float64) + 0.0  # -0 is 0
+        keys = np.zeros(len(rows), np.uint64)
+        for column in columns.T:
+            keys = (keys ^ np.ascontiguousarray(column).view(np.uint64)) * _MIX
+            keys ^= keys >> np.uint64(32)
+        return keys.view(np.int64)
+
+
+@dataclass(frozen=True)
+class Counts:
+    name: ClassVar[str] = "counts"
+    is_normalised: ClassVar[bool] = True
+
+    x: Coding
+    y: Coding
+    pairs: Tensor  # (3, distinct pairs): x's number, y's, and how often they met
+    strength: float
+    discount: float
+
+    @classmethod
+    def fit(cls, x: Table, y: Table, codings: tuple[Coding, Coding], rows: np.ndarray, *smoothing: float) -> Self:
+        x_coding, y_coding = codings[0].fitted(x, rows), codings[1].fitted(y, rows)
+        cells, counts = np.unique(x_coding(x, rows) * len(y_coding) + y_coding(y, rows), return_counts=True)
+        return cls(x_coding, y_coding, torch.from_numpy(np.stack([*divmod(cells, len(y_coding)), counts])), *smoothing)
+
+    def score_all(self, x: Variable, y: Variable, rows: np.ndarray, device: torch.device) -> Tensor:
+        assert isinstance(x, Table) and isinstance(y, Table)
+        table, a, b = self.oriented(x, y, rows)
+        (a, a_at), (b, b_at) = np.unique(a, return_inverse=True), np.unique(b, return_inverse=True)
+        scores = _log_ratios(table, table[a][:, b].toarray(), a[:, None], b, self.strength, self.discount)
+        spread = torch.from_numpy(scores).float().to(device)[torch.from_numpy(a_at)][:, torch.from_numpy(b_at)]
+        return spread if len(self.x) >= len(self.y) else spread.T
+
+    def oriented(self, x: Table, y: Table, rows: np.ndarray) -> tuple[csr_array, np.ndarray, np.ndarray]:
+        """The counts n_ab, and the a and b of these rows."""
+        first, second, counts = self.pairs.numpy()
+        table = csr_array((counts, (first, second)), (len(self.x), len(self.y)))
+        a, b = self.x(x, rows), self.y(y, rows)
+        return (table, a, b) if len(self.x) >= len(self.y) else (csr_array(table.T), b, a)
+
+
+def _log_ratios(
+    table: csr_array, met: np.ndarray, a: np.ndarray, b: np.ndarray, strength: float, discount: float
+) -> np.ndarray:
+    """T, where `met` holds n_ab for these a and b."""
+    by_b = table.sum(0) + 0.5
+    spare = strength + discount * np.diff(table.indptr)[a]
+    return np.log(((met - discount).clip(min=0) * by_b.sum() / by_b[b] + spare) / (table.sum(1)[a] + strength))
+
+
+def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
+    """The best of the sides' codings, if both have one and not both are bins."""
+    if not (isinstance(x, Table) and isinstance(y, Table)):
+        return
+    train, validation = fold.train[:MAX_ROWS], fold.validation[:MAX_VALIDATION_ROWS]
+    tried = []
+    for codings in product(_codings(x, train), _codings(y, train)):
+        if any(coding.edges is None for coding in codings):
+            table, a, b = Counts.fit(x, y, codings, train, 0, 0).oriented(x, y, validation)
+            met = table[a, b]
+            for smoothing in product(STRENGTHS, DISCOUNTS):
+                tried.append((_log_ratios(table, met, a, b, *smoothing).mean(), codings, smoothing))
+    if tried:
+        _, codings, smoothing = max(tried, key=lambda own: own[0])
+        both = np.concatenate([train, validation])
+        yield Candidate(*(Counts.fit(x, y, codings, rows, *smoothing) for rows in (train, both)))
+
+
+def _codings(table: Table, rows: np.ndarray) -> list[Coding]:
+    """All discrete columns together, and some alone; or bins of a lone continuous column."""
+    nothing, rows = torch.empty(0), rows[: 2**16]
+    numbers = table.numeric[rows] if len(table.numeric_names) <= MAX_COLUMNS else np.empty((len(rows), 0))
+    sizes = {Coding((), (at,), None, nothing): len(names) for at, names in enumerate(table.categories)}
+    for at in np.flatnonzero((numbers % 1 == 0).all(0)).tolist():
+        if (size := len(np.unique(numbers[:, at]))) < 0.9 * len(rows):
+            sizes[Coding((at,), (), None, nothing)] = size
+    if not sizes:
+        edges = [np.quantile(numbers, np.arange(1, bins) / bins) for bins in BINS] if numbers.shape[1] == 1 else []
+        return [Coding((0,), (), torch.from_numpy(own), nothing) for own in edges]
+    alone = sorted(sizes, key=lambda coding: -sizes[coding])[:SINGLE_COLUMNS]
+    together = Coding(
+        sum((own.numeric for own in sizes), ()), sum((own.categorical for own in sizes), ()), None, nothing
+    )
+    return [together, *alone] if len(sizes) > 1 else alone

@@ -1,0 +1,96 @@
+"""Logistic regression of a label on the other side: T(x, y) = ln q(y | x) - ln p(y), in nats."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mine.data.splits import Fold
+from mine.data.variables import Table, Variable
+from mine.estimators.critic.baselines.base import Candidate
+from mine.estimators.critic.baselines.features import LinearMap, summaries
+from mine.estimators.critic.preprocessing.fit import sample
+
+MAX_COMPONENTS = 384
+MAX_WORK = 2**28  # rows × components × classes. Beyond it there are fewer components
+RIDGES = 3000 * 0.3 ** np.arange(11)  # on the summed loss, from the strongest down, until validation rows object
+ITERATIONS = 15  # of L-BFGS, from the last ridge's solution
+
+
+@dataclass(frozen=True)
+class LinearProbe:
+    name: ClassVar[str] = "linear probe"
+    is_normalised: ClassVar[bool] = True
+
+    logits: LinearMap
+    bias: Tensor  # (classes,)
+    log_prior: Tensor
+
+    def score_all(self, x: Variable, y: Variable, rows: np.ndarray, device: torch.device) -> Tensor:
+        assert isinstance(y, Table)
+        ratios = (self.logits(x, rows) + self.bias).log_softmax(1) - self.log_prior
+        return ratios.to(device).index_select(1, torch.from_numpy(y.codes[rows, 0]).to(device))
+
+
+def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
+    """None unless y is a label. Between two categories, counting is exact."""
+    if not (isinstance(y, Table) and y.is_label) or (isinstance(x, Table) and x.is_label):
+        return
+    train, validation, classes = sample(x, fold.train), sample(x, fold.validation), len(y.categories[0])
+    labels, held_labels = (torch.from_numpy(y.codes[rows, 0]) for rows in (train, validation))
+    most = min(MAX_COMPONENTS, max(8, MAX_WORK // (len(train) * classes)))
+    for summary in summaries(x):
+        projection, features = LinearMap.principal(x, summary, train, most, by_column=isinstance(x, Table))
+        if not features.numel():
+            continue
+        features, held = (functional.pad(own, (0, 1), value=1.0) for own in (features, projection(x, validation)))
+        weights, ridge = _best_fit(features, labels, held, held_labels, classes)
+        all_labels = torch.cat([labels, held_labels])
+        refitted = _fit(torch.cat([features, held]), all_labels, weights, ridge)
+        fits = ((weights, labels), (refitted, all_labels))
+        yield Candidate(*(LinearProbe(projection.then(w[:-1]), w[-1], _log_prior(seen, classes)) for w, seen in fits))
+
+
+def _log_prior(labels: Tensor, classes: int) -> Tensor:
+    """Half a row is added to each class, since a rare one can be missing."""
+    return (labels.bincount(minlength=classes) + 0.5).log().log_softmax(0)
+
+
+def _best_fit(
+    features: Tensor, labels: Tensor, held: Tensor, held_labels: Tensor, classes: int
+) -> tuple[Tensor, float]:
+    weights = torch.cat([torch.zeros(features.shape[1] - 1, classes), _log_prior(labels, classes)[None]])
+    best = np.inf, weights, RIDGES[0]
+    for ridge in RIDGES:
+        weights = _fit(features, labels, weights, ridge)
+        loss = float(functional.cross_entropy(held @ weights, held_labels))
+        if not loss < best[0]:
+            break
+        best = loss, weights, ridge
+    return best[1:]
+
+
+def _fit(features: Tensor, labels: Tensor, first: Tensor, ridge: float) -> Tensor:
+    """Weights (components + 1, classes), whose last row is the bias. It is only kept from running away."""
+    rows, classes = len(features), first.shape[1]
+    penalty = torch.cat([torch.full((len(first) - 1, 1), ridge / rows), torch.full((1, 1), 1e-3 / rows)])
+    # The features are uncorrelated, so scaling each by the loss's curvature along it makes L-BFGS quick.
+    chances = (features @ first).softmax(1)
+    step = (features.square().T @ (chances * (1 - chances)) / rows + penalty).rsqrt()
+    change = torch.zeros_like(first)
+    optimizer = torch.optim.LBFGS([change], max_iter=ITERATIONS, line_search_fn="strong_wolfe", tolerance_change=1e-6)
+    targets = functional.one_hot(labels, classes).float()
+
+    def loss() -> Tensor:
+        weights = first + step * change
+        log_chances = (features @ weights).log_softmax(1)
+        value = functional.nll_loss(log_chances, labels) + (penalty * weights.square()).sum() / 2
+        change.grad = step * (features.T @ log_chances.exp_().sub_(targets) / rows + penalty * weights)
+        return value
+
+    optimizer.step(loss)
+    return first + step * change

@@ -1,0 +1,98 @@
+"""Pairs from public data and from real networks. Their MI is unknown, so lower bounds are compared.
+
+They need Debian's dataset-fashion-mnist (Xiao, Rasul and Vollgraf, 2017) and fortunes, and the transformers package,
+which downloads sentence-transformers/all-MiniLM-L6-v2 and microsoft/resnet-50.
+"""
+
+import gzip
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from sklearn import datasets
+
+from mine.errors import InputError
+
+Pair = tuple[np.ndarray, np.ndarray]
+FASHION, FORTUNES = Path("/usr/share/datasets/fashion-mnist"), Path("/usr/share/games/fortunes")
+TOPICS = ("computers", "definitions", "politics", "science", "songs-poems", "work")
+TEXTS_A_TOPIC, TOKENS, PICTURES = 400, 24, 1500
+
+
+def _read(path: Path, package: str) -> bytes:
+    if not path.exists():
+        raise InputError(f"{path} is missing. Install it with: apt-get install {package}")
+    return path.read_bytes()
+
+
+@cache
+def fashion() -> Pair:
+    """The 10,000 test images, (N, 1, 28, 28), and their classes."""
+    files = (FASHION / f"t10k-{name}-ubyte.gz" for name in ("images-idx3", "labels-idx1"))
+    images, labels = (np.frombuffer(gzip.decompress(_read(file, "dataset-fashion-mnist")), np.uint8) for file in files)
+    return images[16:].reshape(-1, 1, 28, 28).copy(), labels[8:].astype(int)
+
+
+@cache
+def text_layers() -> tuple[np.ndarray, np.ndarray]:
+    """The tokens of each of MiniLM's layers, (layers, N, 384, steps) with NaN padding, and each text's topic."""
+    from transformers import AutoModel, AutoTokenizer
+
+    texts = [_read(FORTUNES / topic, "fortunes").decode("latin-1").split("\n%\n")[:TEXTS_A_TOPIC] for topic in TOPICS]
+    order = np.random.default_rng(0).permutation(len(TOPICS) * TEXTS_A_TOPIC)
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
+    layers = []
+    for batch in np.array_split(np.concatenate(texts)[order], 24):
+        tokens = tokenizer(
+            batch.tolist(), padding="max_length", truncation=True, max_length=TOKENS, return_tensors="pt"
+        )
+        with torch.no_grad():
+            states = torch.stack(model(**tokens, output_hidden_states=True).hidden_states)
+        layers.append(states.where(tokens["attention_mask"][..., None].bool(), torch.nan).mT.numpy())
+    return np.concatenate(layers, 1), order // TEXTS_A_TOPIC
+
+
+@cache
+def picture_stages() -> list[np.ndarray]:
+    """The mean feature of each of ResNet-50's stages on some of the Fashion-MNIST images: up to 2,048 columns."""
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained("microsoft/resnet-50").eval()
+    pixels = (torch.tensor(fashion()[0][:PICTURES]).float().expand(-1, 3, -1, -1) - 115) / 58
+    with torch.no_grad():
+        batches = [model(batch, output_hidden_states=True).hidden_states for batch in pixels.split(100)]
+    return [torch.cat(stage).mean((2, 3)).numpy() for stage in zip(*batches, strict=True)]
+
+
+def _layer(index: int) -> np.ndarray:
+    return np.nanmean(text_layers()[0][index], 2)
+
+
+def _table(name: str) -> Pair:
+    return getattr(datasets, f"load_{name}")(return_X_y=True)
+
+
+def _halves(images: np.ndarray, axis: int, flat: bool) -> Pair:
+    first, second = (half.reshape(len(half), -1) if flat else half for half in np.split(images, 2, axis))
+    return first, second
+
+
+TUNED: dict[str, Callable[[], Pair]] = {
+    "wine table, cultivar": partial(_table, "wine"),
+    "digit pixels as columns, digit": partial(_table, "digits"),
+    "fashion images, class": fashion,
+    "fashion images, left and right": lambda: _halves(fashion()[0], 3, flat=False),
+    "fashion pixels as columns, left and right": lambda: _halves(fashion()[0], 3, flat=True),
+    "text embedding, topic": lambda: (_layer(6), text_layers()[1]),
+    "text layers 5 and 6": lambda: (_layer(5), _layer(6)),
+    "text tokens, topic": lambda: (text_layers()[0][6], text_layers()[1]),
+}
+UNSEEN: dict[str, Callable[[], Pair]] = {
+    "breast cancer table, diagnosis": partial(_table, "breast_cancer"),
+    "digit images, top and bottom": lambda: _halves(datasets.load_digits().images[:, None], 2, flat=False),
+    "ResNet features, class": lambda: (picture_stages()[4], fashion()[1][:PICTURES]),
+    "ResNet stages 1 and 4": lambda: (picture_stages()[1], picture_stages()[4]),
+}
