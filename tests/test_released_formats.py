@@ -59,14 +59,15 @@ def mark_curves(checkpoint):
     return state["selection"]["curves"]
 
 
-@pytest.mark.parametrize("name", ["label", "images", "sequences", "corrected"])
-def test_a_saved_critic_gives_the_same_scores(stored, name):
-    pairs = np.load(stored / "critics" / f"{name}.npz")
-    critic = mine.load_critic(stored / "critics" / f"{name}.safetensors")
-    assert critic.score(pairs["x"], pairs["y"]) == pytest.approx(pairs["scores"], abs=1e-3)
-    critic.save(stored / "again.safetensors")
-    again = mine.load_critic(stored / "again.safetensors")
-    assert again.score(pairs["x"], pairs["y"]) == pytest.approx(pairs["scores"], abs=1e-3)
+def test_a_saved_critic_gives_the_same_scores(stored):
+    files = list(stored.glob("critics/*.safetensors"))
+    assert len(files) >= 4
+    for file in files:
+        pairs, critic = np.load(file.with_suffix(".npz")), mine.load_critic(file)
+        assert critic.score(pairs["x"], pairs["y"]) == pytest.approx(pairs["scores"], abs=1e-3), file.name
+        critic.save(stored / "again.safetensors")
+        again = mine.load_critic(stored / "again.safetensors")
+        assert again.score(pairs["x"], pairs["y"]) == pytest.approx(pairs["scores"], abs=1e-3), file.name
 
 
 def test_a_finished_folder_opens_whole(stored):

@@ -72,7 +72,9 @@ def test_a_result_reads_back_whole(tmp_path):
     assert record["warnings"][0].keys() == {"code", "message"}
 
 
-@pytest.mark.parametrize("folder", sorted(FORMATS.glob("v*")), ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent for path in FORMATS.glob("v*/scored.csv")), ids=lambda folder: folder.name
+)
 def test_what_each_release_stored_still_opens(folder):
     result, expected = mine.Result.read(folder), pd.read_csv(folder / "scored.csv")
     assert result.mi == json.loads((folder / "result.json").read_text())["mi"]

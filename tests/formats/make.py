@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import mine.job
 import numpy as np
 import pandas as pd
 import torch
@@ -18,6 +17,7 @@ import torch._dynamo  # imported once here, and not in each forked job
 
 import mine
 import mine.cli
+import mine.jobs.run
 
 TINY = ["preset=fast", "accelerator=cpu", "encoder.hidden=[8]", "critic.features=4", "critic.correction=[16]"]
 TINY += ["training.max_steps=120", "training.patience=240", "training.validate_every=10", "evaluation.negatives=256"]
@@ -86,12 +86,15 @@ def make_critics():
         "images": (rng.normal(size=(1200, 1, 6, 6)) + label[:, None, None, None], label),
         "sequences": (rng.normal(size=(1200, 2, 24)) + a[:, :, None], a + 0.5 * rng.normal(size=(1200, 1))),
         "corrected": (a, a + rng.exponential(0.5, (1200, 1))),
+        "counts": (code := rng.integers(200, size=1200), rng.permutation(200)[code] % 3),
+        "wide": (wide := rng.normal(size=(1200, 12)), wide + rng.normal(size=(1200, 12))),
     }
     Path("critics").mkdir()
     for name, (x, y) in pairs.items():
         kind = [f"data.x_kind={name}", "training.max_steps=60"] if name in ("images", "sequences") else []
+        kind += ["preprocessing.start=false", "training.max_steps=1"] * (name in ("counts", "wide"))  # baselines win
         result = mine.estimate(x[8:], y[8:], overrides=[*TINY, "encoder.widths=[4,4,8]", *kind])
-        assert result.mi > 0.1 and (name != "corrected" or result.critic.blueprint.is_corrected)
+        assert result.mi > 0.1 and (name != "corrected" or result.critic.parts[0].architecture.is_corrected)
         result.critic.save(f"critics/{name}.safetensors")
         np.savez(f"critics/{name}.npz", x=x[:8], y=y[:8], scores=result.critic.score(x[:8], y[:8]))
 
