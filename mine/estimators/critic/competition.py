@@ -29,7 +29,7 @@ from mine.statistics.inference import StandardError
 KINDS = (pca_cca, linear_probe, counts)
 BLENDS = ((0.0, 1.0), (0.25, 0.75), (0.5, 0.5), (0.75, 0.25))  # the weights of the network and of a baseline
 SUM = (1.0, 1.0)  # for a baseline that sees other columns than the network does
-MIN_GAIN = 0.001  # nats that count as better, beyond the noise of too few negatives
+MIN_GAIN = 0.001  # nats that count as better
 MIN_EVIDENCE = 1.5  # standard errors by which a challenger must beat the constant, unless a penalty tamed it
 RECUT_EVIDENCE = 3.0  # standard errors. The new cut is fitted on the very rows that judge it
 MAX_RATIO = 30.0  # nats, of a baseline that is normalised already
@@ -72,15 +72,14 @@ class _Judged(NamedTuple):
     bound: float  # nats
     error: float  # its standard error
     clustering: float  # the part of that which dependent rows add
-    overshoot: float  # nats that too few negatives can add to it
+    partition_variance: float  # nats², from few negatives. A high bound rests on a handful, and is easily lucky
 
     @property
     def is_convincing(self) -> bool:
         return self.bound > MIN_EVIDENCE * self.error
 
     def beats(self, other: "_Judged") -> bool:
-        gain = self.bound - other.bound - (self.overshoot - other.overshoot) / 2
-        return gain > min(MIN_GAIN, self.bound / 20)
+        return self.bound - other.bound > max(min(MIN_GAIN, self.bound / 20), math.sqrt(self.partition_variance))
 
 
 Judge = Callable[[Choice, list[Tensor]], _Judged]
@@ -212,5 +211,5 @@ def _judge(
         bound=true.mean() - np.log(total / count),
         error=math.hypot(clustered, unseen),
         clustering=math.sqrt(clustered**2 - plain**2),
-        overshoot=(norms @ norms + typical**2) / total**2,
+        partition_variance=(norms @ norms + typical**2) / total**2,
     )
