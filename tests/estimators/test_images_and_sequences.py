@@ -42,6 +42,18 @@ def test_a_saved_critic_scores_as_before_and_without_noise(tmp_path):
     assert critic.score(images, label).mean() > 0.5
 
 
+def test_a_critic_scores_long_rows_a_few_at_a_time(monkeypatch):
+    sequences, label = tones(40, 500)
+    critic = fast(sequences, label, *SHORT, "training.max_steps=1").critic
+    whole, sizes, forward = critic.score(sequences, label), set(), PatchSequenceEncoder.forward
+    monkeypatch.setattr("mine.estimators.critic.fitted.EMBEDDED_VALUES", 500)
+    monkeypatch.setattr(
+        PatchSequenceEncoder, "forward", lambda own, x, mask: sizes.add(len(x)) or forward(own, x, mask)
+    )
+    assert critic.score(sequences, label) == pytest.approx(whole, abs=1e-5)
+    assert sizes == {8}
+
+
 def test_sequences_past_the_limit_are_refused():
     equal = np.broadcast_to(np.float32(0), (20, 1, MAX_STEPS + 1))
     unequal = [np.zeros(MAX_STEPS + 1, np.float32), *normal(19, 5)]

@@ -1,6 +1,7 @@
 """The trained critic, which scores new pairs, and its file: safetensors, with a JSON header."""
 
 import json
+import math
 import os
 from collections.abc import Sequence
 from copy import deepcopy
@@ -14,11 +15,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from mine.data.variables import Variable
+from mine.data.variables import Variable, store_of
 from mine.errors import InputError
 from mine.estimators.critic.architecture import build
 from mine.estimators.critic.competition import Choice
+from mine.estimators.critic.inputs import rows_within
 from mine.estimators.critic.preprocessing.maps import Map, transform
+from mine.estimators.critic.scoring import EMBEDDED_VALUES
 from mine.estimators.critic.storage import pack, unpack
 from mine.files import write_atomically
 from mine.formats.critic import FILE_NAME, FORMAT, Architecture, Header, Part
@@ -87,7 +90,9 @@ class FittedCritic:
             raise InputError(f"x has {len(sides[0]):,} rows and y has {len(sides[1]):,}. Pass one y for each x.")
         if self.swapped:
             sides.reverse()
-        chunks = np.array_split(np.arange(len(sides[0])), -(-len(sides[0]) // CHUNK_ROWS))
+        row_values = max(1, *(math.prod(store_of(side).shape[1:]) for side in sides))
+        step = min(CHUNK_ROWS, rows_within(EMBEDDED_VALUES, row_values))
+        chunks = np.array_split(np.arange(len(sides[0])), -(-len(sides[0]) // step))
         scores = [torch.cat([part.score((sides[0], sides[1]), rows) for part in self.parts]).mean(0) for rows in chunks]
         return torch.cat(scores).double().numpy()
 
