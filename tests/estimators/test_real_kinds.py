@@ -34,6 +34,13 @@ def test_a_network_that_overfits_is_cut_anew_on_validation_rows():
     assert brief(x, y, "evaluation.baselines=false").mi < 1
 
 
+def test_one_unlucky_negative_does_not_unseat_the_network():
+    """In one fold a mismatched validation pair scores so high that any softer critic looks better."""
+    result = fast(*mine.tasks.get("staircase-cubic-10").sample(10_000, 0), "estimator=critic")
+    assert result.winners == ["network"] * 3
+    assert result.mi > 9.85
+
+
 def test_independent_wide_sides_read_as_nothing():
     result = brief(normal(1000, 200), normal(1000, 200, seed=1))
     assert abs(result.mi) < 0.02

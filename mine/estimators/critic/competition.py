@@ -27,8 +27,8 @@ from mine.statistics.blocks import ScoreBlock, to_host
 from mine.statistics.inference import StandardError
 
 KINDS = (pca_cca, linear_probe, counts)
-BLENDS = ((0.0, 1.0), (0.25, 0.75), (0.5, 0.5), (0.75, 0.25))  # the weights of the network and of a baseline
-SUM = (1.0, 1.0)  # for a baseline that sees other columns than the network does
+SHARES = (0.25, 0.5, 0.75)  # of a baseline in a blend with the network
+SUM = (1.0, 1.0)  # the weights for a baseline that sees other columns than the network does
 MIN_GAIN = 0.001  # nats that count as better
 MIN_EVIDENCE = 1.5  # standard errors by which a challenger must beat the constant, unless a penalty tamed it
 RECUT_EVIDENCE = 3.0  # standard errors. The new cut is fitted on the very rows that judge it
@@ -79,7 +79,9 @@ class _Judged(NamedTuple):
         return self.bound > MIN_EVIDENCE * self.error
 
     def beats(self, other: "_Judged") -> bool:
-        return self.bound - other.bound > max(min(MIN_GAIN, self.bound / 20), math.sqrt(self.partition_variance))
+        """The other's one unlucky negative must not decide, any more than this one's luck."""
+        noise = math.sqrt(max(self.partition_variance, other.partition_variance))
+        return self.bound - other.bound > max(min(MIN_GAIN, self.bound / 20), noise)
 
 
 Judge = Callable[[Choice, list[Tensor]], _Judged]
@@ -153,18 +155,31 @@ def _choose(
     if challenger.bound > max(network.bound, 0) + RECUT_EVIDENCE * max(network.error, challenger.error):
         network = challenger
 
-    best = network
-    for trained, refitted in found:
-        x, y, device = scorer.x.variable, scorer.y.variable, scorer.x.device
-        own = [block._replace(scores=trained.score_all(x, y, block.rows, device)) for block in blocks]
+    best, winner = network, None
+    for candidate in found:
+        trained, x, y = candidate.trained, scorer.x.variable, scorer.y.variable
+        own = [block._replace(scores=trained.score_all(x, y, block.rows, scorer.x.device)) for block in blocks]
         cut = _cut(rows) if trained.is_normalised else cut_and_scale(own)
-        baseline = judge(Choice(trained.name, CONSTANT, refitted, cut), [cut(block.scores) for block in own])
-        blends = (*BLENDS, SUM) if network.choice.network is not CONSTANT else BLENDS[:1]
-        for weights in blends if baseline.bound > 0 else ():
-            blend = judge(*_blend(network, baseline, *weights))
+        baseline = judge(Choice(trained.name, CONSTANT, trained, cut), [cut(block.scores) for block in own])
+        for blend in _blends(network, baseline, judge):
             is_safe = blend.is_convincing or (trained.is_normalised and blend.bound > blend.error / 2)
-            best = blend if is_safe and blend.beats(best) else best
-    return best
+            if is_safe and blend.beats(best):
+                best, winner = blend, candidate
+    return best._replace(choice=replace(best.choice, baseline=winner.refit())) if winner else best
+
+
+def _blends(network: _Judged, baseline: _Judged, judge: Judge) -> list[_Judged]:
+    """The baseline, then those of its blends that could win, with ever more of the network."""
+    if not baseline.bound > 0:
+        return []
+    if network.choice.network is CONSTANT:
+        return [baseline]
+    line = [network]
+    for share in SHARES:
+        line.append(judge(*_blend(network, baseline, 1 - share, share)))
+        if line[-1].bound < line[-2].bound:  # the bound is concave in the scores, so it will not rise again
+            break
+    return [baseline, *line[:0:-1], judge(*_blend(network, baseline, *SUM))]
 
 
 def _shrunk(best: _Judged, judge: Judge) -> _Judged:
@@ -181,7 +196,7 @@ def _cut(rows: int) -> Calibration:
 def _blend(network: _Judged, baseline: _Judged, ours: float, theirs: float) -> tuple[Choice, list[Tensor]]:
     choice = replace(
         baseline.choice,
-        name=f"network and {baseline.choice.name}" if ours else baseline.choice.name,
+        name=f"network and {baseline.choice.name}",
         network=network.choice.network.times(ours),
         calibration=baseline.choice.calibration.times(theirs),
     )

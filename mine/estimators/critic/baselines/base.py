@@ -1,5 +1,6 @@
 """What a baseline is."""
 
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -21,4 +22,4 @@ class Candidate(NamedTuple):
     """One baseline, whose hyperparameters validation rows have chosen."""
 
     trained: Baseline  # on the training rows, for the validation rows to judge
-    refitted: Baseline  # on both, to score the test rows
+    refit: Callable[[], Baseline]  # on both, to score the test rows. Only a winner is worth it

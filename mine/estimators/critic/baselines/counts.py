@@ -8,6 +8,7 @@ draws a rare a towards independence (Pitman and Yor's smoothing). a is the side 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import ClassVar, Self
 
@@ -119,8 +120,8 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
                 tried.append((_log_ratios(table, met, a, b, *smoothing).mean(), codings, smoothing))
     if tried:
         _, codings, smoothing = max(tried, key=lambda own: own[0])
-        both = np.concatenate([train, validation])
-        yield Candidate(*(Counts.fit(x, y, codings, rows, *smoothing) for rows in (train, both)))
+        refit = partial(Counts.fit, x, y, codings, np.concatenate([train, validation]), *smoothing)
+        yield Candidate(Counts.fit(x, y, codings, train, *smoothing), refit)
 
 
 def _codings(table: Table, rows: np.ndarray) -> list[Coding]:
@@ -128,7 +129,7 @@ def _codings(table: Table, rows: np.ndarray) -> list[Coding]:
     nothing, rows = torch.empty(0), rows[: 2**16]
     numbers = table.numeric[rows] if len(table.numeric_names) <= MAX_COLUMNS else np.empty((len(rows), 0))
     sizes = {Coding((), (at,), None, nothing): len(names) for at, names in enumerate(table.categories)}
-    for at in np.flatnonzero((numbers % 1 == 0).all(0)).tolist():
+    for at in np.flatnonzero((numbers == np.rint(numbers)).all(0)).tolist():
         if (size := len(np.unique(numbers[:, at]))) < 0.9 * len(rows):
             sizes[Coding((at,), (), None, nothing)] = size
     if not sizes:

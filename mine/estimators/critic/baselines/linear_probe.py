@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -49,10 +50,18 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
             continue
         features, held = (functional.pad(own, (0, 1), value=1.0) for own in (features, projection(x, validation)))
         weights, ridge = _best_fit(features, labels, held, held_labels, classes)
-        all_labels = torch.cat([labels, held_labels])
-        refitted = _fit(torch.cat([features, held]), all_labels, weights, ridge)
-        fits = ((weights, labels), (refitted, all_labels))
-        yield Candidate(*(LinearProbe(projection.then(w[:-1]), w[-1], _log_prior(seen, classes)) for w, seen in fits))
+        refit = partial(_refitted, projection, (features, held), (labels, held_labels), weights, ridge)
+        yield Candidate(_probe(projection, weights, labels), refit)
+
+
+def _probe(projection: LinearMap, weights: Tensor, labels: Tensor) -> LinearProbe:
+    return LinearProbe(projection.then(weights[:-1]), weights[-1], _log_prior(labels, weights.shape[1]))
+
+
+def _refitted(
+    projection: LinearMap, features: tuple[Tensor, ...], labels: tuple[Tensor, ...], weights: Tensor, ridge: float
+) -> LinearProbe:
+    return _probe(projection, _fit(torch.cat(features), torch.cat(labels), weights, ridge), torch.cat(labels))
 
 
 def _log_prior(labels: Tensor, classes: int) -> Tensor:
@@ -76,20 +85,20 @@ def _best_fit(
 
 def _fit(features: Tensor, labels: Tensor, first: Tensor, ridge: float) -> Tensor:
     """Weights (components + 1, classes), whose last row is the bias. It is only kept from running away."""
-    rows, classes = len(features), first.shape[1]
+    rows = len(features)
     penalty = torch.cat([torch.full((len(first) - 1, 1), ridge / rows), torch.full((1, 1), 1e-3 / rows)])
     # The features are uncorrelated, so scaling each by the loss's curvature along it makes L-BFGS quick.
     chances = (features @ first).softmax(1)
     step = (features.square().T @ (chances * (1 - chances)) / rows + penalty).rsqrt()
     change = torch.zeros_like(first)
     optimizer = torch.optim.LBFGS([change], max_iter=ITERATIONS, line_search_fn="strong_wolfe", tolerance_change=1e-6)
-    targets = functional.one_hot(labels, classes).float()
+    targets = torch.zeros_like(first.T).index_add_(0, labels, features).T
 
     def loss() -> Tensor:
         weights = first + step * change
-        log_chances = (features @ weights).log_softmax(1)
-        value = functional.nll_loss(log_chances, labels) + (penalty * weights.square()).sum() / 2
-        change.grad = step * (features.T @ log_chances.exp_().sub_(targets) / rows + penalty * weights)
+        chances = (features @ weights).softmax(1)
+        value = (penalty * weights.square()).sum() / 2 - chances.gather(1, labels[:, None]).add_(1e-30).log_().mean()
+        change.grad = step * ((features.T @ chances - targets) / rows + penalty * weights)
         return value
 
     optimizer.step(loss)

@@ -5,6 +5,7 @@ Cutting each side to a few components is what keeps it sound where columns rival
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import ClassVar
 
@@ -21,6 +22,7 @@ from mine.estimators.critic.preprocessing.start import BLOCK_ROWS, log_ratios
 from mine.nn.gaussian import gaussian_factors
 
 WIDTHS = (4, 8, 16, 32, 64, 128, 256)  # the numbers of components to try
+OVERFITTED = 0.5  # nats lost to a narrower fit, after which no wider one is tried
 MAX_CORRELATION = 0.999
 SCALES = (1.0, 0.5)  # of the scores. Correlations that were fitted on few rows are too sure
 
@@ -54,19 +56,26 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
             continue
         held_a, held_b = x_map(x, validation), y_map(y, validation)
         width = _best_width(a, b, held_a[: 2 * BLOCK_ROWS], held_b[: 2 * BLOCK_ROWS])
-        fits = (_canonical(*sides, width) for sides in ((a, b), (torch.cat([a, held_a]), torch.cat([b, held_b]))))
-        yield Candidate(*(PcaCca(x_map.then(left), y_map.then(right), rho) for left, right, rho in fits))
+        fit = partial(_fitted, x_map, y_map, width)
+        yield Candidate(fit([a], [b]), partial(fit, [a, held_a], [b, held_b]))
+
+
+def _fitted(x_map: LinearMap, y_map: LinearMap, width: int, a: list[Tensor], b: list[Tensor]) -> PcaCca:
+    left, right, rho = _canonical(torch.cat(a), torch.cat(b), width)
+    return PcaCca(x_map.then(left), y_map.then(right), rho)
 
 
 def _best_width(a: Tensor, b: Tensor, held_a: Tensor, held_b: Tensor) -> int:
-    def bound(width: int) -> float:
+    bounds: dict[int, float] = {}
+    for width in sorted({min(width, max(a.shape[1], b.shape[1])) for width in WIDTHS}):
         left, right, rho = _canonical(a, b, width)
         u, v = gaussian_factors(held_a[:, :width] @ left, held_b[:, :width] @ right, rho)
         # A bound that cannot pass ln(rows) ties once the pairs are told apart, and then the margin decides.
         margin = float((u * v).sum(1).mean().clamp(min=0))
-        return max(float(log_ratios(scale * u, v).mean()) for scale in SCALES) + 1e-3 * np.log1p(margin)
-
-    return max({min(width, max(a.shape[1], b.shape[1])) for width in WIDTHS}, key=bound)
+        bounds[width] = max(float(log_ratios(scale * u, v).mean()) for scale in SCALES) + 1e-3 * np.log1p(margin)
+        if bounds[width] < max(bounds.values()) - OVERFITTED:
+            break
+    return max(bounds, key=bounds.__getitem__)
 
 
 def _canonical(a: Tensor, b: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -116,8 +116,8 @@ def _fit_start(
         a, b = x_map.without_unused(x_train), y_map.without_unused(y_train)
         x_evidence, y_evidence = screen(a, b) if settings.screen else map(Evidence.for_all, (a, b))
         start = choose_start(
-            ScreenedColumns(a, x_map.without_unused(x_held), x_evidence),
-            ScreenedColumns(b, y_map.without_unused(y_held), y_evidence),
+            ScreenedColumns(a, x_map.without_unused(x_held), x_evidence, _is_spanned(x, x_map)),
+            ScreenedColumns(b, y_map.without_unused(y_held), y_evidence, _is_spanned(y, y_map)),
             standardise=settings.standardise,
             unmix=settings.unmix,
             harmonics=settings.harmonics,
@@ -149,6 +149,11 @@ def _fit_columns(table: Table, rows: np.ndarray, may_order: bool) -> tuple[Colum
 
 def _readings(fitted: ColumnMap) -> list[ColumnMap]:
     return [fitted, replace(fitted, as_numbers=fitted.whole)] if fitted.whole else [fitted]
+
+
+def _is_spanned(table: Table, reading: ColumnMap) -> bool:
+    """Whether it is a label, read as classes, whose order another reading tries."""
+    return table.is_label and bool(reading.whole) and not reading.as_numbers
 
 
 def _gaussian_mi(tested: Components, is_discrete: bool) -> float:

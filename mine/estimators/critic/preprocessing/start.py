@@ -37,6 +37,7 @@ class ScreenedColumns(NamedTuple):
     train: Columns
     validation: Columns
     evidence: Evidence
+    is_spanned: bool = False  # by its indicators, as a label is, so that further views would add nothing
 
 
 class Start(NamedTuple):
@@ -51,6 +52,7 @@ class _Candidate(NamedTuple):
 
 def choose_start(x: ScreenedColumns, y: ScreenedColumns, *, standardise: bool, unmix: bool, harmonics: bool) -> Start:
     """The flags admit views other than the ranks."""
+    harmonics = harmonics and not (x.is_spanned and y.is_spanned)
     x_terms, y_terms = (harmonics and select_terms(x.train, y.train, x.evidence, y.evidence)) or (None, None)
     x_axes, y_axes = _axes(x, x_terms, standardise, unmix), _axes(y, y_terms, standardise, unmix)
     # A view that a side lacks falls back to its ranks.
@@ -65,7 +67,7 @@ def choose_start(x: ScreenedColumns, y: ScreenedColumns, *, standardise: bool, u
 
 def _axes(side: ScreenedColumns, terms: Expanded | None, standardise: bool, unmix: bool) -> dict[type, Axes]:
     views: list[View] = [Ranked()]
-    if side.train.raw.shape[1]:
+    if side.train.raw.shape[1] and not side.is_spanned:
         standardised = Standardised.fit(side.train)
         if standardise:
             views.append(standardised)
