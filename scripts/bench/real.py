@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from mine.errors import InputError
 from scripts.bench import sceptic
 from scripts.bench.estimators import measure
 from scripts.bench.real_pairs import TUNED, UNSEEN
@@ -14,23 +15,26 @@ from scripts.bench.report import Report
 
 
 def run(report: Report, estimators: Sequence[str], only: Sequence[str], seed: int) -> None:
-    lines = []
-    for name, load in (TUNED | UNSEEN).items():
-        if only and not any(text in name for text in only):
-            continue
-        x, y = load()
-        bound, baseline, seconds = max(_timed(baseline, x, y) for baseline in _baselines(x, y))
-        line = {
-            "Pair": name,
-            "Unseen": "yes" * (name in UNSEEN),
-            "Baseline": f"{baseline} {bound:.3f} ({seconds:.0f} s)",
-        }
-        for estimator in estimators:
-            found = measure(estimator, x, y, seed)
-            line[estimator] = f"{found['estimate']:.3f} ({found['seconds']:.0f} s) {found['warnings']}".strip()
-        print(*line.values(), sep="  |  ", flush=True)
-        lines.append(line)
-    report.finish({"Held-out bounds, with CPU seconds": pd.DataFrame(lines)})
+    """`only` holds parts of the pairs' names, or "tuned" or "unseen"."""
+    tables = {}
+    for group, pairs in {"tuned": TUNED, "unseen": UNSEEN}.items():
+        names = [name for name in pairs if not only or any(text == group or text in name for text in only)]
+        if names:
+            lines = [_line(name, *pairs[name](), estimators, seed) for name in names]
+            tables[f"Held-out bounds on {group} pairs, with CPU seconds"] = pd.DataFrame(lines)
+    if not tables:
+        raise InputError(f"No pair's name holds any of {list(only)}. The names are: {'; '.join(TUNED | UNSEEN)}.")
+    report.finish(tables)
+
+
+def _line(name: str, x: np.ndarray, y: np.ndarray, estimators: Sequence[str], seed: int) -> dict[str, str]:
+    bounds = sorted((_timed(baseline, x, y) for baseline in _baselines(x, y)), reverse=True)
+    line = {"Pair": name, "Baselines": ", ".join(f"{own} {bound:.3f} ({took:.1f} s)" for bound, own, took in bounds)}
+    for estimator in estimators:
+        found = measure(estimator, x, y, seed)
+        line[estimator] = f"{found['estimate']:.3f} ({found['seconds']:.1f} s) {found['warnings']}".strip()
+    print(*line.values(), sep="  |  ", flush=True)
+    return line
 
 
 def _baselines(x: np.ndarray, y: np.ndarray) -> list[Callable[..., float]]:

@@ -1,22 +1,26 @@
 """Pairs from public data and from real networks. Their MI is unknown, so lower bounds are compared.
 
 They need Debian's dataset-fashion-mnist (Xiao, Rasul and Vollgraf, 2017) and fortunes, and the transformers package,
-which downloads sentence-transformers/all-MiniLM-L6-v2 and microsoft/resnet-50.
+which downloads sentence-transformers/all-MiniLM-L6-v2 and microsoft/resnet-50. Their activations are kept in outputs/.
 """
 
 import gzip
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, wraps
 from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file, save
 from sklearn import datasets
 
 from mine.errors import InputError
+from mine.files import write_atomically
 
 Pair = tuple[np.ndarray, np.ndarray]
+Arrays = dict[str, np.ndarray]
 FASHION, FORTUNES = Path("/usr/share/datasets/fashion-mnist"), Path("/usr/share/games/fortunes")
+ACTIVATIONS = Path("outputs/bench/activations")
 TOPICS = ("computers", "definitions", "politics", "science", "songs-poems", "work")
 TEXTS_A_TOPIC, TOKENS, PICTURES = 400, 24, 1500
 
@@ -27,6 +31,19 @@ def _read(path: Path, package: str) -> bytes:
     return path.read_bytes()
 
 
+def _kept(compute: Callable[[], Arrays]) -> Callable[[], Arrays]:
+    @cache
+    @wraps(compute)
+    def load() -> Arrays:
+        file = ACTIVATIONS / f"{compute.__name__}.safetensors"
+        if not file.exists():
+            ACTIVATIONS.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, save({name: np.ascontiguousarray(own) for name, own in compute().items()}))
+        return load_file(file)
+
+    return load
+
+
 @cache
 def fashion() -> Pair:
     """The 10,000 test images, (N, 1, 28, 28), and their classes."""
@@ -35,9 +52,9 @@ def fashion() -> Pair:
     return images[16:].reshape(-1, 1, 28, 28).copy(), labels[8:].astype(int)
 
 
-@cache
-def text_layers() -> tuple[np.ndarray, np.ndarray]:
-    """The tokens of each of MiniLM's layers, (layers, N, 384, steps) with NaN padding, and each text's topic."""
+@_kept
+def minilm() -> Arrays:
+    """The last layer's tokens, (N, 384, steps) with NaN padding; the mean token of the last two; each text's topic."""
     from transformers import AutoModel, AutoTokenizer
 
     texts = [_read(FORTUNES / topic, "fortunes").decode("latin-1").split("\n%\n")[:TEXTS_A_TOPIC] for topic in TOPICS]
@@ -50,13 +67,14 @@ def text_layers() -> tuple[np.ndarray, np.ndarray]:
             batch.tolist(), padding="max_length", truncation=True, max_length=TOKENS, return_tensors="pt"
         )
         with torch.no_grad():
-            states = torch.stack(model(**tokens, output_hidden_states=True).hidden_states)
+            states = torch.stack(model(**tokens, output_hidden_states=True).hidden_states[5:])
         layers.append(states.where(tokens["attention_mask"][..., None].bool(), torch.nan).mT.numpy())
-    return np.concatenate(layers, 1), order // TEXTS_A_TOPIC
+    fifth, sixth = np.concatenate(layers, 1)
+    return {"tokens": sixth, "5": np.nanmean(fifth, 2), "6": np.nanmean(sixth, 2), "topic": order // TEXTS_A_TOPIC}
 
 
-@cache
-def picture_stages() -> list[np.ndarray]:
+@_kept
+def resnet() -> Arrays:
     """The mean feature of each of ResNet-50's stages on some of the Fashion-MNIST images: up to 2,048 columns."""
     from transformers import AutoModel
 
@@ -64,11 +82,7 @@ def picture_stages() -> list[np.ndarray]:
     pixels = (torch.tensor(fashion()[0][:PICTURES]).float().expand(-1, 3, -1, -1) - 115) / 58
     with torch.no_grad():
         batches = [model(batch, output_hidden_states=True).hidden_states for batch in pixels.split(100)]
-    return [torch.cat(stage).mean((2, 3)).numpy() for stage in zip(*batches, strict=True)]
-
-
-def _layer(index: int) -> np.ndarray:
-    return np.nanmean(text_layers()[0][index], 2)
+    return {str(at): torch.cat(stage).mean((2, 3)).numpy() for at, stage in enumerate(zip(*batches, strict=True))}
 
 
 def _table(name: str) -> Pair:
@@ -86,13 +100,13 @@ TUNED: dict[str, Callable[[], Pair]] = {
     "fashion images, class": fashion,
     "fashion images, left and right": lambda: _halves(fashion()[0], 3, flat=False),
     "fashion pixels as columns, left and right": lambda: _halves(fashion()[0], 3, flat=True),
-    "text embedding, topic": lambda: (_layer(6), text_layers()[1]),
-    "text layers 5 and 6": lambda: (_layer(5), _layer(6)),
-    "text tokens, topic": lambda: (text_layers()[0][6], text_layers()[1]),
+    "text embedding, topic": lambda: (minilm()["6"], minilm()["topic"]),
+    "text layers 5 and 6": lambda: (minilm()["5"], minilm()["6"]),
+    "text tokens, topic": lambda: (minilm()["tokens"], minilm()["topic"]),
 }
 UNSEEN: dict[str, Callable[[], Pair]] = {
     "breast cancer table, diagnosis": partial(_table, "breast_cancer"),
     "digit images, top and bottom": lambda: _halves(datasets.load_digits().images[:, None], 2, flat=False),
-    "ResNet features, class": lambda: (picture_stages()[4], fashion()[1][:PICTURES]),
-    "ResNet stages 1 and 4": lambda: (picture_stages()[1], picture_stages()[4]),
+    "ResNet features, class": lambda: (resnet()["4"], fashion()[1][:PICTURES]),
+    "ResNet stages 1 and 4": lambda: (resnet()["1"], resnet()["4"]),
 }
