@@ -127,10 +127,14 @@ def test_the_records_can_be_sent(stored):
     environment = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
     subprocess.run([sys.executable, "-c", program, "runs"], cwd=stored, env=environment, check=True)
 
-    runs = {run.info.run_name: run for run in mlflow_runs(stored)}
-    assert len(runs) == len(list(stored.rglob("record.jsonl")))
-    assert {name for name, run in runs.items() if run.info.status != "KILLED"} == {"finished", "site"}
-    assert runs["a"].data.tags["mlflow.parentRunId"] == runs["screen"].info.run_id
+    headers = {path.parents[1].name: recorded(path.parents[1], "params")[0] for path in stored.rglob("record.jsonl")}
+    sent = mlflow_runs(stored)
+    by_record = {run.data.tags["mine.record"]: run for run in sent}  # jobs that ask one question share a name
+    runs = {folder: by_record[header["id"]] for folder, header in headers.items()}
+    assert len(sent) == len(runs) == len(list(stored.rglob("record.jsonl")))
+    assert all(run.info.run_name == headers[folder]["run_name"] for folder, run in runs.items())
+    assert {folder for folder, run in runs.items() if run.info.status != "KILLED"} == {"finished", "000-site"}
+    assert runs["001-a"].data.tags["mlflow.parentRunId"] == runs["screen"].info.run_id
     folder, run, client = stored / "runs" / "finished", runs["finished"], mlflow_client(stored)
     assert (run.info.status, run.data.metrics["mi"]) == ("FINISHED", result(folder)["mi"])
     history = client.get_metric_history(run.info.run_id, "bound/validation")

@@ -16,6 +16,7 @@ from mine.health import graph
 from mine.nn.clipping import AdaptiveClipFunction
 from mine.nn.ema import LogMeanExpFunction
 from mine.nn.gaussian import GaussianFactorsFunction
+from mine.nn.pooling import PowerMeanFunction
 
 
 def randn(*shape, seed=0):
@@ -222,6 +223,7 @@ def test_every_function_of_the_project_passes():
             check_function(clipped, X, 10.0, reference=capped),
             check_function(clipped, X, 0.01),
             check_function(GaussianFactorsFunction, 2.5 * randn(2, 7, 3), randn(2, 7, 1), randn(2, 3).sigmoid(), 4),
+            check_function(PowerMeanFunction, randn(2, 6, 3).exp(), torch.tensor([1.0, 3.0, 8.0])),
         ]
     finally:
         graph.unlisten(listener)

@@ -10,6 +10,7 @@ import mine
 from mine.nn.clipping import AdaptiveClipFunction
 from mine.nn.ema import LogMeanExpFunction
 from mine.nn.gaussian import GaussianFactorsFunction
+from mine.nn.pooling import PowerMeanFunction
 from mine.nn.reversal import ReverseGradientFunction
 
 
@@ -44,6 +45,11 @@ def audits(name):
     if name == "GaussianFactorsFunction":  # some coordinates lie beyond the cap, and the sides differ in rows
         z, own, rho = 2.5 * torch.randn(2, 7, 3), torch.randn(2, 7, 1), 0.9 * torch.rand(2, 3)
         yield mine.check_function(GaussianFactorsFunction, z, own, rho, 4)
+    if name == "PowerMeanFunction":  # one exponent for all channels, then one each, so large that terms meet the floor
+        for p in (torch.tensor(3.0), torch.tensor([1.0, 4.0, 30.0])):
+            x = torch.randn(2, 6, 2, 3).exp()
+            yield mine.check_function(PowerMeanFunction, x, p)
+            yield mine.check_function(PowerMeanFunction, x, p, reference=lambda x, p: x.pow(p).mean(1).pow(1 / p))
     if name == "ReverseGradientFunction":
         yield mine.check_function(ReverseGradientFunction, torch.randn(5, 3), 0.3, reference=lambda x, s: -s * x)
     if name == "AdaptiveClipFunction":
