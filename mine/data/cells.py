@@ -92,6 +92,8 @@ def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: 
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
         origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
         return (values - origin) / np.timedelta64(1, "s")
+    if missing is None and (plain := _plain_numbers(column)) is not None:
+        return plain
     text = _without(as_text(values), MISSING_NUMBER if missing is None else missing)
     present = text.is_valid().to_numpy(zero_copy_only=False)
     numbers = _numbers(text, present, column)
@@ -109,6 +111,16 @@ def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: 
         f"In {column}, {text[row].as_py()[:60]!r} at {column.place(row)} is not a number{others}. Correct it, "
         f"list it in data.missing_values, or read the column as categories with data.categorical=[{column.name}]."
     )
+
+
+def _plain_numbers(column: Column) -> np.ndarray | None:
+    """Most columns of most files need no cleaning, which would take five times as long as reading them."""
+    if isinstance(column.values, pa.Array) and len(column.values) and column.source.decimal in (None, "point"):
+        with suppress(pa.ArrowInvalid):
+            column.values[:1].cast(pa.float64())  # a cast is slow to fail on a whole column of words
+            numbers = column.values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            return numbers if (abs(numbers) < MAX_EXACT).all() else None
+    return None
 
 
 def holds_long_codes(values: Any) -> bool:

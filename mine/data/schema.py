@@ -76,7 +76,7 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
     numeric, categorical = schema["numeric_names"], schema["categorical_names"]
     # Constant columns were left out in training, so they are read as text, which never fails.
     unused = set(schema["input_names"]) - {*numeric, *(name.rsplit(".", 1)[0] for name in numeric)}
-    table = to_table(columns, unused, numeric, ())
+    table = to_table(columns, unused, set(numeric), ())
     find([*numeric, *categorical], table.numeric_names + table.categorical_names, "The critic's columns", side)
     positions = {name: position for position, name in enumerate(table.numeric_names)}
     codes = np.empty((len(table), len(categorical)), np.int64)

@@ -30,6 +30,7 @@ class Source:
     is_archive: bool = False  # its names are whole arrays, not the columns of one table
     has_order: bool = True  # otherwise its rows cannot be paired with another file's by position
     notices: tuple[Notice, ...] = ()
+    read_many: Callable[[Sequence[str]], list[Any]] | None = None  # where that is quicker than one name at a time
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,10 @@ class Selection:
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
     def columns(self) -> list[Column]:
-        contents = self.source.contents
+        contents, read_many = self.source.contents, self.source.read_many
         if isinstance(contents, Mapping):
-            return [self._column(self.label(name), contents[name]()) for name in self.names]
+            arrays = read_many(self.names) if read_many else (contents[name]() for name in self.names)
+            return [self._column(self.label(name), own) for name, own in zip(self.names, arrays, strict=True)]
         positions = {name: position for position, name in enumerate(self.source.names)}
         matrix = pick_columns(contents, [positions[name] for name in self.names])
         return [self._column(self.role, matrix, tuple(map(self.label, self.names)))]
@@ -142,8 +144,9 @@ def find(
 ) -> tuple[str, ...]:
     """All that the config's `key` asks for, in the order asked."""
     found: dict[str, None] = {}
+    known = set(names)
     for entry in wanted:
-        if not (hits := matches(entry, names)):
+        if not (hits := [entry] if entry in known else matches(entry, names)):
             close = difflib.get_close_matches(entry, names[:2000], n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             garbled = f" It was read as {encoding}; if names look wrong, set data.encoding." if encoding else ""

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from mine.data.limits import MAX_BYTES
 from mine.data.variables import RowStore
 
 CHUNK_VALUES = 2**21  # read at a time, when passing over all rows
 SMALL_VALUES = 2**23  # up to which a store is kept in memory
+NARROW = 16  # columns of a part, up to which the call that reads it costs more than its values
 
 
 class View:
@@ -39,10 +42,22 @@ class SideBySide:
 
 
 def side_by_side(parts: Sequence[RowStore], rows: int) -> RowStore:
-    parts = [part for part in parts if part.shape[1]]
+    """Stores (N, Dᵢ) as one. Narrow neighbours are copied into one matrix, or each batch would visit them all."""
+    runs = groupby((part for part in parts if part.shape[1]), lambda part: part.shape[1] <= NARROW)
+    parts = [part for is_narrow, run in runs for part in (_gathered(list(run), rows) if is_narrow else run)]
     if not parts:
         return np.empty((rows, 0))
     return parts[0] if len(parts) == 1 else SideBySide(parts)
+
+
+def _gathered(parts: list[RowStore], rows: int) -> list[RowStore]:
+    ends, dtype = np.cumsum([part.shape[1] for part in parts]), np.result_type(*{part[:1].dtype for part in parts})
+    if len(parts) == 1 or rows * ends[-1] * dtype.itemsize > MAX_BYTES:
+        return parts
+    matrix = np.empty((rows, ends[-1]), dtype)
+    for part, end in zip(parts, ends, strict=True):
+        matrix[:, end - part.shape[1] : end] = part[:]
+    return [matrix]
 
 
 def pick_columns(store: Any, columns: Sequence[int] | np.ndarray) -> Any:

@@ -1,6 +1,7 @@
-"""Tables with typed columns: Parquet, Feather and JSON Lines. The first two are read a column at a time."""
+"""Tables with typed columns: Parquet, Feather and JSON Lines. Of the first two, only the chosen columns are read."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,13 +41,22 @@ def read_json_lines(path: Path) -> Source:
 
 def _source(dataset: ds.Dataset, path: Path, has_order: bool = True) -> Source:
     rows = dataset.count_rows()
-    contents = {name: read_errors(path)(partial(_column, dataset, name, rows, path)) for name in dataset.schema.names}
-    return Source(str(path), tuple(contents), contents, has_order=has_order)
+
+    @read_errors(path)
+    def read_many(names: Sequence[str]) -> list[Any]:
+        """Every scan parses the description of all columns, so a scan for each would take quadratic time."""
+        check_size(8 * rows, f"A column of {path}")
+        columns = dataset.to_table({name: ds.field(name) for name in names}).columns[::-1]
+        return [_values(columns.pop(), name, path) for name in names]  # each is freed once it is converted
+
+    def read_one(name: str) -> Any:
+        return read_many([name])[0]
+
+    contents = {name: partial(read_one, name) for name in dataset.schema.names}
+    return Source(str(path), tuple(contents), contents, has_order=has_order, read_many=read_many)
 
 
-def _column(dataset: ds.Dataset, name: str, rows: int, path: Path) -> Any:
-    check_size(8 * rows, f"Column {name!r} of {path}")
-    column = dataset.to_table({name: ds.field(name)}).column(0)
+def _values(column: pa.ChunkedArray, name: str, path: Path) -> Any:
     column.validate(full=True)  # Feather is mapped as it is, so a damaged offset would crash the process
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)

@@ -36,13 +36,18 @@ def collect(rows: Iterable[tuple[int, list[str]]], path: Path) -> Grid:
         if cells:
             text += "\0".join(cells).encode()
             text.append(0)
-    widths = np.array(sizes)
-    check_width(most := int(widths.max(initial=1)), path)
-    values, starts = _split(text), np.cumsum(widths) - widths
-    assert len(values) == widths.sum()
+    values = _split(text)
     del text
-    columns = [values.take(pa.array(starts + i, mask=widths <= i)).fill_null("") for i in range(most)]
-    return Grid(columns, np.array(lines), widths)
+    return to_grid(values, np.array(lines), np.array(sizes), path)
+
+
+def to_grid(values: pa.Array, lines: np.ndarray, widths: np.ndarray, path: Path) -> Grid:
+    """`values` has the cells of one row after another."""
+    assert len(values) == widths.sum()
+    check_width(most := int(widths.max(initial=1)), path)
+    starts, empty = np.cumsum(widths) - widths, pa.scalar("", values.type)
+    columns = [values.take(pa.array(starts + i, mask=widths <= i)).fill_null(empty) for i in range(most)]
+    return Grid(columns, lines, widths)
 
 
 def _split(text: bytearray) -> pa.Array:

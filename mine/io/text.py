@@ -1,5 +1,6 @@
 """CSV, TSV and their relatives."""
 
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +8,15 @@ from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mine.data.settings import FileData
 from mine.data.sources import Source
 from mine.errors import InputError
 from mine.io.decode import read_utf8
 from mine.io.delimiter import guess_delimiter, rows_of
-from mine.io.grid import Grid, check_width, collect, comment_rows, grid_source, guess_decimal, is_filled
+from mine.io.grid import Grid, check_width, collect, comment_rows, grid_source, guess_decimal, is_filled, to_grid
 from mine.io.header import COMMENT_MARKS, HEAD_ROWS, Row, find_header
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
@@ -35,11 +38,23 @@ def read_text(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
     body = [row for row in head if row.line >= start]
     header = header and _aligned(header, body)
     width = len(header.cells) if header else max(len(row.cells) for row in body)
-    grid = collect(dropwhile(lambda row: row[0] < start, rows_of(data, delimiter, path)), path)
+    grid = read_grid(data, delimiter, start, path)
     _check_widths(grid, width, header is not None, data.endswith(b"\n"), path)
     # Only commas between the cells rule out a decimal comma.
     decimal = settings.decimal or guess_decimal(body) or (None if delimiter == "," else "unknown")
     return replace(grid_source(grid, header, path, decimal), encoding=encoding)
+
+
+def read_grid(data: bytes, delimiter: str, start: int, path: Path) -> Grid:
+    """The rows from line `start` on. Without quotes or spaces to mind they only need splitting, which is quicker."""
+    offset = sum(map(len, islice(io.BytesIO(data), start - 1)))
+    if offset == len(data) or any(data.find(mark, offset) >= 0 for mark in (b'"', b" ")):
+        return collect(dropwhile(lambda row: row[0] < start, rows_of(data, delimiter, path)), path)
+    ends = pa.py_buffer(np.array([offset, len(data) - data.endswith(b"\n")], np.int64))
+    lines = pc.split_pattern(pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(data)), "\n").values
+    rows = pc.split_pattern(lines, delimiter)
+    del lines
+    return to_grid(rows.values, start + np.arange(len(rows)), np.diff(rows.offsets), path)
 
 
 def _named_delimiter(name: str | None) -> str | None:
