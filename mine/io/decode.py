@@ -1,6 +1,7 @@
 """A text file's content as UTF-8, however it was compressed and encoded."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
 
@@ -10,15 +11,14 @@ from mine.errors import InputError
 
 # A table has too few letters to tell more apart: each further candidate takes some Western files for its own.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "iso-8859-1")
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff]{4}")
 _PIECE = 2**24
 
 
 def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     """The content, with \\n for every line end, and the encoding that it had."""
-    import chardet
-
     raw = unpacked(path)
-    encoding = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"]
+    encoding = encoding or _encoding_of(raw)
     binary = InputError(f"{path} holds pickled objects or other binary data, not text. Check its format and name.")
     if encoding is None:
         raise binary
@@ -29,6 +29,16 @@ def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     if "\0" in text:  # as an interrupted copy leaves behind
         raise binary
     return text.removeprefix("\ufeff").removesuffix("\x1a").encode(), encoding  # DOS ended files with that
+
+
+def _encoding_of(raw: bytes) -> str | None:
+    import chardet
+
+    found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"]
+    is_legacy = found and not found.lower().startswith(("ascii", "utf"))
+    # Whole words in another script are letters enough, and are never Western.
+    lines = [line for line in raw[: 2**16].split(b"\n")[:-1] if _FOREIGN_WORD.search(line)] if is_legacy else []
+    return (chardet.detect(b"\n".join(lines))["encoding"] if lines else None) or found
 
 
 def unpacked(path: Path) -> bytes:

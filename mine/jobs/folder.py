@@ -17,6 +17,8 @@ from mine.files import write_atomically
 from mine.formats.job import FORMAT, Job, reconcile
 
 _LOCK_SECONDS = 2  # the ranks of a job that was just killed need a moment to follow it
+# These say how a file is spelt. A job may need one to go on, and the fingerprint tells if the values are the same.
+_DIALECT_KEYS = ("data.encoding", "data.delimiter", "data.decimal", "data.header")
 _log = logging.getLogger(__name__)
 
 
@@ -44,7 +46,8 @@ def _open(path: Path, config: dict[str, Any], data: str) -> JobFolder:
     if changes := _differences(stored, config):
         raise InputError(f"{held} with a different config: {'; '.join(changes)}. {fix}")
     if job.data != data:
-        raise InputError(f"{held} on different data: the input has changed since. {fix}")
+        reading = f", or is read otherwise (see {', '.join(_DIALECT_KEYS)})" * ("encoding" in config.get("data", ()))
+        raise InputError(f"{held} on different data: the input has changed since{reading}. {fix}")
     return JobFolder(path, job, config)
 
 
@@ -118,4 +121,6 @@ def _differences(old: Any, new: Any, key: str = "") -> list[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         names = sorted(old.keys() | new.keys())
         return [line for name in names for line in _differences(old.get(name), new.get(name), f"{key}.{name}")]
-    return [] if old == new else [f"{key[1:]} was {json.dumps(old)} and is now {json.dumps(new)}"]
+    if old == new or key[1:] in _DIALECT_KEYS:
+        return []
+    return [f"{key[1:]} was {json.dumps(old)} and is now {json.dumps(new)}"]

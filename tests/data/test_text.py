@@ -15,6 +15,9 @@ from hypothesis import strategies as st
 from mine.data import limits
 from mine.data.describe import describe, fingerprint
 from mine.errors import InputError
+from mine.io.delimiter import rows_of
+from mine.io.grid import collect
+from mine.io.text import read_grid
 from tests.data.helpers import load, noise, notices, pairs_of
 
 ROWS = 40
@@ -247,6 +250,25 @@ def test_other_scripts_in_a_legacy_encoding(read):
     text = CLEAN.replace("débit", "расход").replace("Zürich", "Нижний Новгород").encode("cp1251")
     assert "Нижний Новгород" in read(text, x=["расход", "city"], y="label", encoding="cp1251").x.categories[0]
     np.testing.assert_array_equal(read(text, y="label").x.numeric, EXPECTED.x.numeric)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name", "city"),
+    [("cp1251", "расход", "Нижний Новгород"), ("shift_jis", "流量の平均", "さいたま市"), ("cp1253", "παροχή", "Αθήνα")],
+)
+def test_whole_words_of_another_script_need_no_encoding_named(read, encoding, name, city):
+    text = CLEAN.replace("débit", name).replace("Zürich", city).encode(encoding)
+    assert city in read(text, x=[name, "city"], y="label").x.categories[0]
+
+
+@given(st.text("a1,,\n\n#é\t", min_size=1, max_size=40), st.integers(1, 3))
+def test_splitting_gives_the_cells_that_the_csv_parser_does(content, start):
+    data = content.encode()
+    parsed = collect((row for row in rows_of(data, ",", None) if row[0] >= start), None)
+    split = read_grid(data, ",", start, None)
+    assert [own.to_pylist() for own in split.columns] == [own.to_pylist() for own in parsed.columns]
+    assert split.lines.tolist() == parsed.lines.tolist()
+    assert split.widths.clip(min=1).tolist() == parsed.widths.clip(min=1).tolist()
 
 
 def test_the_encoding_is_shown_and_its_key_named(read):

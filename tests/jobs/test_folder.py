@@ -27,6 +27,18 @@ def test_a_job_from_before_a_key_goes_on_with_its_old_value_unless_the_user_chan
         pass
 
 
+def test_a_job_goes_on_with_another_encoding_if_that_gives_its_data(tmp_path):
+    guessed, named = ({"data": {"encoding": encoding, "y": "a"}} for encoding in (None, "cp1250"))
+    with claim(tmp_path, guessed, "data"):
+        pass
+    with pytest.raises(InputError, match=r"different data.*data\.encoding"), claim(tmp_path, guessed, "garbled"):
+        pass
+    with pytest.raises(InputError, match="different data"), claim(tmp_path, named, "other"):
+        pass
+    with claim(tmp_path, named, "data") as folder:
+        assert folder.config["data"] == named["data"]
+
+
 def test_a_finished_folder_is_opened_without_writing(tmp_path):
     with claim(tmp_path, {}, "data") as folder:
         (tmp_path / "result.json").write_text("{}")
