@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import norm, rankdata
 
+from mine.estimators.critic.preprocessing import screening
 from mine.estimators.critic.preprocessing.columns import Cells, ColumnMap
 from mine.estimators.critic.preprocessing.screening import screen
 from mine.estimators.critic.preprocessing.start import ScreenedColumns, choose_start
 from mine.estimators.critic.preprocessing.unmixing import fit_unmixing
-from mine.estimators.critic.preprocessing.views import Standardised
+from mine.estimators.critic.preprocessing.views import Standardised, Unmixed
 from tests.helpers import normal
 
 ROWS = 4000
@@ -59,3 +61,30 @@ def test_unmixing_recovers_the_sources(power, cross_talk):
     sources, mixing = np.sign(normal(ROWS, 4)) * np.abs(normal(ROWS, 4)) ** power, normal(4, 4, seed=1)
     shares = np.sort(np.abs(mixing @ fit_unmixing(torch.tensor(sources @ mixing).float()).numpy()), axis=0)
     assert (shares[-2] / shares[-1]).max() < cross_talk
+
+
+@pytest.mark.parametrize("width", [9, 20, 60])
+def test_a_repeated_row_is_unmixed_to_its_middle_rank_whatever_rows_are_beside_it(width):
+    values = np.repeat(normal(5, width), [1200, 800, 400, 400, 400], 0)
+    values = np.concatenate([values, normal(800, width, seed=1)])[np.random.default_rng(0).permutation(ROWS)]
+    seen, _ = columns(values)
+    view = Unmixed.fit(seen, Standardised.fit(seen))
+    whole, exact = view(seen), view.standardised.numbers(seen).double() @ view.unmixing.double()
+    repeats = (seen.raw[:, 0] == seen.raw[:, 0].mode().values).numpy()
+    middle = norm.ppf((rankdata(exact.numpy().round(9), axis=0) - 0.5) / len(exact))
+    assert whole.numpy()[repeats] == pytest.approx(middle[repeats], abs=0.01)
+    for size in (1, 7):
+        parts = [view(seen._replace(raw=rows)) for rows in seen.raw[:70].split(size)]
+        assert torch.cat(parts) == pytest.approx(whole[:70], abs=1e-5)
+
+
+def test_screening_in_slabs_is_screening_at_once(monkeypatch):
+    x, y = normal(ROWS, 30).round(), normal(ROWS, 5, seed=1)
+    y[:, 3] += np.cos(2 * x[:, 20])
+    a, b = columns(x)[0], columns(y)[0]
+    a = a._replace(indicators=[torch.eye(4)[torch.arange(len(a.raw)) % 4]])
+    whole = screen(a, b)
+    monkeypatch.setattr(screening, "SLAB", 20)
+    for evidence, in_slabs, linked in zip(whole, screen(a, b), (20, 3), strict=True):
+        assert in_slabs.margins == pytest.approx(evidence.margins, abs=1e-3)
+        assert evidence.margins.argmax() == linked

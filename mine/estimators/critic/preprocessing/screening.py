@@ -6,6 +6,8 @@ expansions is χ², and its excess is read as a z-score (a smooth test in the ma
 
 import math
 from collections.abc import Iterator
+from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -15,7 +17,7 @@ from mine.estimators.critic.preprocessing.columns import Columns, harmonics
 
 RESOLUTIONS = (2, 6, 16, 48)  # in harmonics. The finest is for one or two columns, where it costs little
 MAX_CORRELATIONS = 250_000
-MAX_CORRELATIONS_AT_ONCE = 2**21
+SLAB = 512  # features of each side that meet at a time, so that their correlations stay in the processor's cache
 MAX_PAIRED_COLUMNS = 129
 MAX_PAIRS = 8
 MAX_TARGETS = 8
@@ -42,13 +44,21 @@ class _Expansion(NamedTuple):
     features: Tensor  # (N, F), uncorrelated within a column, of variance 1, or 0 where ties leave no more freedom
     owners: Tensor  # (F,): the column that each feature belongs to
     orders: Tensor  # (F,): the harmonic's number, or 1 for an indicator
+    variances: Tensor  # (F,)
 
-    def slabs(self, features: int) -> Iterator["_Expansion"]:
-        """Runs of whole columns, of about so many features each."""
+    def slabs(self) -> Iterator[tuple[slice, "_Expansion"]]:
+        """Runs of whole columns, and where they stand."""
         first_feature = torch.searchsorted(self.owners, self.owners)
-        sizes = (first_feature // max(features, 1)).unique_consecutive(return_counts=True)[1].tolist()
-        parts = self.features.split(sizes, 1), self.owners.split(sizes), self.orders.split(sizes)
-        return (_Expansion(own, owners - owners[0], orders) for own, owners, orders in zip(*parts, strict=True))
+        sizes = (first_feature // SLAB).unique_consecutive(return_counts=True)[1].tolist()
+        for own, owners, orders, variances in zip(*(part.split(sizes, -1) for part in self), strict=True):
+            yield slice(int(owners[0]), int(owners[-1]) + 1), _Expansion(own, owners - owners[0], orders, variances)
+
+    def sum_by_column(self, values: Tensor, resolution: int) -> Tensor:
+        """(F, ...) -> (columns, ...), over the features up to that order."""
+        if (columns := int(self.owners[-1]) + 1) == len(values):  # as in every wide table
+            return values
+        used = self.orders <= resolution
+        return values.new_zeros(columns, *values.shape[1:]).index_add_(0, self.owners[used], values[used])
 
 
 def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
@@ -57,10 +67,11 @@ def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
     affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / widest)
     count = max(1, int(min(RESOLUTIONS[-1 if widest <= 3 else -2], math.sqrt(rows), affordable)))
     a, b = _expand(x, count), _expand(y, count)
-    # A slab of x's columns at a time, or two wide sides would fill the memory.
-    slabs = (_z_scores(slab, b, count, x.design_effect) for slab in a.slabs(MAX_CORRELATIONS_AT_ONCE // len(b.owners)))
-    x_best, y_best = zip(*((scores.amax(1), scores.amax(0)) for scores in slabs), strict=True)
-    x_scores, y_scores = torch.cat(x_best), torch.stack(y_best).amax(0)
+    x_scores, y_scores = (torch.full((int(side.owners[-1]) + 1,), -torch.inf) for side in (a, b))
+    for (x_at, x_slab), (y_at, y_slab) in product(a.slabs(), b.slabs()):
+        scores = _z_scores(x_slab, y_slab, count, x.design_effect)
+        x_scores[x_at].clamp_(min=scores.amax(1))
+        y_scores[y_at].clamp_(min=scores.amax(0))
     chance = _chance_level(len(RESOLUTIONS) * len(x_scores) * len(y_scores))
     x_margins, y_margins = x_scores - chance, y_scores - chance
     return (
@@ -85,25 +96,22 @@ def _expand(columns: Columns, count: int) -> _Expansion:
     owners = torch.arange(len(sizes)).repeat_interleave(sizes)
     orders = torch.ones_like(owners)
     orders[: len(waves) * count] = torch.arange(1, count + 1).repeat(len(waves))
-    return _Expansion(torch.cat(blocks, 1), owners, orders)
+    features = torch.cat(blocks, 1)
+    return _Expansion(features, owners, orders, features.square().mean(0))
 
 
 def _z_scores(a: _Expansion, b: _Expansion, count: int, design_effect: float) -> Tensor:
     """(columns of a, columns of b): the best over the resolutions."""
-    squares = (a.features.T @ b.features).square() / (len(a.features) * design_effect)
-    freedom = torch.outer(a.features.square().mean(0), b.features.square().mean(0))
+    squares = (a.features.T @ b.features).square_().div_(len(a.features) * design_effect)
     scores = []
     for resolution in {min(order, count) for order in RESOLUTIONS}:
-        used = torch.outer(a.orders <= resolution, b.orders <= resolution)
-        chi_squared, degrees = (_sum_by_column(values * used, a, b) for values in (squares, freedom))
-        spread = 2 / (9 * degrees.clamp(min=0.5))  # Wilson and Hilferty: the cube root of χ² is close to normal
-        scores.append(((chi_squared / degrees.clamp(min=0.5)) ** (1 / 3) - 1 + spread) / spread.sqrt())
-    return torch.stack(scores).amax(0)
-
-
-def _sum_by_column(values: Tensor, a: _Expansion, b: _Expansion) -> Tensor:
-    by_a = torch.zeros(int(a.owners[-1]) + 1, values.shape[1]).index_add_(0, a.owners, values)
-    return torch.zeros(len(by_a), int(b.owners[-1]) + 1).index_add_(1, b.owners, by_a)
+        chi_squared = b.sum_by_column(a.sum_by_column(squares, resolution).T, resolution).T
+        degrees = torch.outer(*(side.sum_by_column(side.variances, resolution) for side in (a, b))).clamp_(min=0.5)
+        # Wilson and Hilferty: the cube root of χ² is close to normal. `pow` would take five times as long.
+        root = (chi_squared / degrees).log_().div_(3).exp_()
+        spread = degrees.reciprocal_().mul_(2 / 9)
+        scores.append(root.sub_(1).add_(spread).div_(spread.sqrt_()))
+    return reduce(torch.maximum, scores)
 
 
 def _targets(other: _Expansion, margins: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ from mine.estimators.critic.preprocessing.quantiles import QuantileMap
 from mine.estimators.critic.preprocessing.terms import Expanded
 from mine.estimators.critic.preprocessing.unmixing import fit_unmixing
 
+ROUNDING = 2**-22  # of a float32 sum, relative to the sum of its terms' sizes
+
 
 @dataclass(frozen=True)
 class Ranked:
@@ -53,10 +55,14 @@ class Unmixed:
     def fit(cls, columns: Columns, standardised: Standardised) -> Self:
         numbers = standardised.numbers(columns)
         unmixing = fit_unmixing(numbers)
-        return cls(standardised, unmixing, QuantileMap.fit(numbers @ unmixing))
+        return cls(standardised, unmixing, QuantileMap.fit((numbers.double() @ unmixing.double()).float()))
 
     def __call__(self, columns: Columns) -> Tensor:
-        return _with_categories(self.normal(self.standardised.numbers(columns) @ self.unmixing), columns)
+        # How a float32 product rounds depends on the other rows, and at a knot that many rows share the map jumps.
+        # So here and in `fit` the product is exact, and it ties with any knot that could be its rounded value.
+        numbers, unmixing = self.standardised.numbers(columns).double(), self.unmixing.double()
+        slack = ROUNDING * (numbers.abs() @ unmixing.abs())
+        return _with_categories(self.normal(numbers @ unmixing, slack), columns)
 
 
 View = Ranked | Standardised | Unmixed | Expanded
