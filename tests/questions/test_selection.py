@@ -1,3 +1,6 @@
+import json
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ from mine.config.compose import compose
 from mine.errors import InputError
 from mine.io.load import make_inputs
 from mine.questions.planning import plan
+from tests.end_to_end.processes import Train, Tripwire, mlflow_runs
 from tests.helpers import BRIEF, normal
 
 
@@ -38,3 +42,21 @@ def test_the_rows_that_measure_share_no_subject_with_those_that_pick():
     _, second = (question.pairs() for question in plan(inputs, settings).choose(first))
     assert len(seen) == 10 and set(subject[second.source_rows]) == set(range(20)) - seen
     assert (second.x.numeric_names, second.given.numeric_names) == (("x1",), ("x0", "given0"))
+
+
+def test_the_command_resumes_after_its_first_pick_under_one_parent_run(tmp_path):
+    a, b, c, noise = normal(4, 400)
+    pd.DataFrame({"c": c, "b": b, "a": a, "y": 2 * a + b + noise}).to_csv(tmp_path / "table.csv", index=False)
+    command = ["question=select", "question.count=2", "data=file", "data.path=table.csv", "data.y=y", "output_dir=out"]
+    command += [*BRIEF, "accelerator=cpu"]
+    Train(tmp_path, *command, tripwire=Tripwire("os.rename", "picks.json", 1, signal.SIGTERM)).ends_with(75)
+    assert json.loads((tmp_path / "out" / "picks.json").read_text())["names"] == ["a"]
+
+    output = Train(tmp_path, *command, tracked=True).ends_with(0)
+    assert "Pick 1: as stored" in output and "Pick 2: trying 2 columns" in output
+    table, runs = pd.read_csv(tmp_path / "out" / "questions.csv"), mlflow_runs(tmp_path)
+    assert table["question"].tolist() == ["a", "b"]
+    (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    children = {run.info.run_name: run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id}
+    assert len(runs) == 3 and {run.info.status for run in runs} == {"FINISHED"}
+    assert [children[name].data.metrics["mi"] for name in ("a → y", "b → y | a")] == pytest.approx(table["mi"].tolist())
