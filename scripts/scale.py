@@ -2,7 +2,10 @@
 
 python scripts/scale.py large     # a memory-mapped 2,000,000 × 512 float32 array against labels; 4 GB of disk
 python scripts/scale.py growth    # the same at 100,000 and 1,000,000 rows
+python scripts/scale.py tenfold   # rows, columns, steps and classes, each at a usual size and at ten times that
+python scripts/scale.py limits    # each limit of docs/data.md, at few rows
 python scripts/scale.py screen    # 30 columns of 10,000 rows, against single estimates
+python scripts/scale.py select    # picking 5 of those columns, against screening them
 python scripts/scale.py devices   # two CPU devices of one thread each, beside one: a screen, and an image estimate
 
 Further arguments are overrides. The data goes to a temporary folder (see TMPDIR), and is deleted afterwards.
@@ -16,14 +19,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from scipy.special import log_softmax
 
 import mine
+from mine.data import limits
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 COLUMNS, CLASSES = 512, 10
@@ -78,12 +84,110 @@ def embeddings(rows: int, overrides: list[str]) -> None:
     print(f"{rows:,} × {COLUMNS}: {cost}; {estimate:.3f} nats, against a true {truth:.3f}", flush=True)
 
 
-def screen(overrides: list[str]) -> None:
-    """Three of the columns matter: one linearly, one through its square and one through its sine."""
+def shared_factor(rows: int, *widths: int) -> list[np.ndarray]:
+    """Matrices whose columns all load on one factor."""
     rng = np.random.default_rng(0)
-    x = pd.DataFrame(rng.normal(size=(10_000, 30))).add_prefix("c")
-    y = x["c0"] + x["c1"] ** 2 + 1.5 * np.sin(3 * x["c2"]) + 0.5 * rng.normal(size=len(x))
+    factor = rng.standard_normal((rows, 1), np.float32)
+    return [0.5 * factor + rng.standard_normal((rows, width), np.float32) for width in widths]
 
+
+# Each of these writes its input into a folder, and returns the arguments that read it.
+
+
+def arrays(folder: Path, x: np.ndarray, y: np.ndarray) -> list[str]:
+    np.save(folder / "x.npy", x)
+    np.save(folder / "y.npy", y)
+    return ["data.x_path=x.npy", "data.y_path=y.npy"]
+
+
+def text(folder: Path, x: np.ndarray, y: np.ndarray) -> list[str]:
+    names = [f"x{at}" for at in range(x.shape[1])] + [f"y{at}" for at in range(y.shape[1])]
+    np.savetxt(folder / "t.csv", np.hstack([x, y]), "%.3f", ",", header=",".join(names), comments="")
+    return ["data.path=t.csv", "data.x=x*", "data.y=y*"]
+
+
+def sequences(folder: Path, rows: int, steps: int) -> list[str]:
+    """The label sets the spread."""
+    labels = np.arange(rows) % 2
+    x = np.random.default_rng(0).standard_normal((rows, 1, steps), np.float32)
+    x[labels == 1] *= 1.5
+    return arrays(folder, x, labels)
+
+
+def classes(folder: Path, rows: int, count: int) -> list[str]:
+    rng = np.random.default_rng(0)
+    labels = rng.permutation(rows) % count
+    x = rng.normal(size=(count, 16))[labels] + rng.normal(size=(rows, 16))
+    return [*arrays(folder, x, labels), "data.categorical=[y0]"]
+
+
+def photos(folder: Path, pixels: int) -> list[str]:
+    """Two of the files are that large."""
+    for at in range(2 * limits.MIN_ROWS):
+        (folder / "photos" / str(at % 2)).mkdir(parents=True, exist_ok=True)
+        side = int(pixels**0.5) if at < 2 else 64
+        Image.new("RGB", (side, side), (at, 200 * (at % 2), 0)).save(folder / "photos" / str(at % 2) / f"{at}.png")
+    return ["data.path=photos"]
+
+
+Writer = Callable[[Path, int], list[str]]
+TENFOLD: dict[str, tuple[int, Writer]] = {
+    "Rows, of 10 columns a side": (10_000, lambda folder, size: arrays(folder, *shared_factor(size, 10, 10))),
+    "Columns of x, in 300 rows": (2000, lambda folder, size: arrays(folder, *shared_factor(300, size, 1))),
+    "Columns a side, in a CSV of 300 rows": (2000, lambda folder, size: text(folder, *shared_factor(300, size, size))),
+    "Steps, of 300 sequences": (1000, lambda folder, size: sequences(folder, 300, size)),
+    "Classes, in 20,000 rows": (100, lambda folder, size: classes(folder, 20_000, size)),
+}
+LIMITS: dict[str, tuple[int, Writer]] = {
+    "Rows, at least": (limits.MIN_ROWS, lambda folder, size: arrays(folder, *shared_factor(size, 10, 10))),
+    "Columns a side, in 40 rows": (
+        limits.MAX_COLUMNS,
+        lambda folder, size: arrays(folder, *shared_factor(40, size, size)),
+    ),
+    "Columns of a CSV of 40 rows": (
+        limits.MAX_COLUMNS,
+        lambda folder, size: text(folder, *shared_factor(40, size - 1, 1)),
+    ),
+    "Categories, in 20,000 rows": (limits.MAX_CATEGORIES, lambda folder, size: classes(folder, 20_000, size)),
+    "Pixels, in two of 40 files": (limits.MAX_PIXELS, photos),
+    "Steps, of 20 sequences": (limits.MAX_STEPS, lambda folder, size: sequences(folder, 20, size)),
+}
+
+
+def sizes(cases: dict[str, tuple[int, Writer]], factors: tuple[int, ...], only: str, overrides: list[str]) -> None:
+    """A Markdown table, of whole commands with `preset=fast`."""
+    print("| What | Number | CPU seconds | Private memory, GB | Estimate |", "| --- " * 5 + "|", sep="\n")
+    for title, (usual, write) in cases.items():
+        for factor in factors if only in title else ():
+            with tempfile.TemporaryDirectory() as name:
+                cost = train(
+                    Path(name), [*write(Path(name), usual * factor), "preset=fast", "output_dir=out", *overrides]
+                )
+                estimate = json.loads(Path(name, "out", "result.json").read_text())["mi"]
+            cells = f"{usual * factor:,} | {cost.cpu:.0f} | {cost.private_gb:.2f} | {estimate:.2f}"
+            print(f"| {title if factor == 1 else ''} | {cells} |", flush=True)
+
+
+def three_that_matter(columns: int) -> tuple[pd.DataFrame, pd.Series]:
+    """One linearly, one through its square and one through its sine."""
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(10_000, columns))).add_prefix("c")
+    return x, x["c0"] + x["c1"] ** 2 + 1.5 * np.sin(3 * x["c2"]) + 0.5 * rng.normal(size=len(x))
+
+
+def select(overrides: list[str]) -> None:
+    x, y = three_that_matter(30)
+    mine.estimate(x["c0"][:200], y[:200], overrides=["preset=fast"])  # pays for the imports
+    started = time.process_time()
+    mine.screen(x, y, overrides=overrides)
+    screening = time.process_time() - started
+    picks = mine.select(x, y, count=5, overrides=overrides)
+    picking = time.process_time() - started - screening
+    print(f"{picks}\n{picking:.0f} CPU s, or {picking / screening:.1f} screens of {screening:.0f} s each")
+
+
+def screen(overrides: list[str]) -> None:
+    x, y = three_that_matter(30)
     mine.estimate(x["c0"][:200], y[:200], overrides=["preset=fast"])  # pays for the imports
     started = time.process_time()
     for column in ("c0", "c1", "c2", "c3"):
@@ -104,9 +208,7 @@ def screen(overrides: list[str]) -> None:
 
 def devices(overrides: list[str]) -> None:
     """On the clock, from the line that says what was read to the one that says where the results are."""
-    rng = np.random.default_rng(0)
-    x = pd.DataFrame(rng.normal(size=(10_000, 25))).add_prefix("c")
-    y = x["c0"] + x["c1"] ** 2 + 1.5 * np.sin(3 * x["c2"]) + 0.5 * rng.normal(size=len(x))
+    x, y = three_that_matter(25)
     jobs = {
         "A screen of 25 columns": ["question=screen", "data=file", "data.path=table.csv", "data.y=y"],
         "Images against labels": ["data=file", "data.path=images.npz", "data.x=x", "data.y=y"],
@@ -135,13 +237,16 @@ def _timed(folder: str, overrides: list[str]) -> tuple[float, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=["large", "growth", "screen", "devices"])
+    parser.add_argument("case", choices=["large", "growth", "tenfold", "limits", "screen", "select", "devices"])
     parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--only", default="", help="of tenfold or limits, the lines whose title holds this text")
     arguments = parser.parse_args()
-    if arguments.case == "screen":
-        screen(arguments.overrides)
-    elif arguments.case == "devices":
-        devices(arguments.overrides)
+    if comparison := {"screen": screen, "select": select, "devices": devices}.get(arguments.case):
+        comparison(arguments.overrides)
+    elif arguments.case == "tenfold":
+        sizes(TENFOLD, (1, 10), arguments.only, arguments.overrides)
+    elif arguments.case == "limits":
+        sizes(LIMITS, (1,), arguments.only, arguments.overrides)
     else:
         for rows in [2_000_000] if arguments.case == "large" else [100_000, 1_000_000]:
             embeddings(rows, arguments.overrides)

@@ -72,6 +72,7 @@ def make_parser() -> argparse.ArgumentParser:
     sub.add_argument("--rows", type=sizes, default="500,2000")
     sub.add_argument("--runs", type=positive, default=100, help="with no link, of each kind and size")
     sub.add_argument("--linked-runs", type=positive, default=20, help="with a link of 0.1 nats")
+    sub.add_argument("--peer-runs", type=positive, default=0, help="of those of each sort, for tigramite's CMIknn")
     sub.add_argument("--train", action="store_true", help="whole estimates, and not the test of residuals alone")
 
     sub = command("correlation", "the MINE paper's sweep of correlation, for Gaussians in 2 and 20 dimensions")
@@ -91,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
     elif args.command == "few-rows":
         few_rows.run(args.rows, args.runs, args.seed)
     elif args.command == "conditional":
-        conditional.run(args.overrides, args.rows, args.runs, args.linked_runs, args.train, args.seed)
+        conditional.run(args.overrides, args.rows, args.runs, args.linked_runs, args.peer_runs, args.train, args.seed)
     elif args.command == "correlation":
         correlation.run(report, estimators, args.rows, args.every, args.seed)
     elif args.command == "real":

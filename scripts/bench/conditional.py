@@ -5,6 +5,7 @@ is trained, and the p-value is that of the residuals alone.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from mine.config.compose import compose
 from mine.io.load import make_pairs
 from mine.statistics.conditional import conditional_test
 from mine.statistics.residuals import residuals
+from scripts.bench import cmiknn
 from scripts.bench.report import to_markdown
 
 LEVEL = 0.05
@@ -119,16 +121,22 @@ def measure(case: Case, overrides: Sequence[str], train: bool) -> tuple[float, b
     return test.p_value, bool(test.warnings), np.nan
 
 
-def run(overrides: Sequence[str], sizes: list[int], runs: int, linked_runs: int, train: bool, seed: int) -> None:
+def run(
+    overrides: Sequence[str], sizes: list[int], runs: int, linked_runs: int, peer_runs: int, train: bool, seed: int
+) -> None:
+    """The peer gets the first `peer_runs` draws, with no link and with one."""
     lines = []
-    for rows in sizes:
-        for kind in KINDS:
-            null, real = (
-                np.array([measure(draw(kind, rows, nats, seed * 10**6 + at), overrides, train) for at in range(count)])
-                for nats, count in ((0.0, runs), (LINK, linked_runs))
-            )
-            shares = {"False alarms": null[:, 0] < LEVEL, "Warned": null[:, 1], "Power": real[:, 0] < LEVEL}
-            shares |= {"Estimate of 0": null[:, 2], f"Estimate of {LINK}": real[:, 2]} if train else {}
-            lines.append({"Kind": kind.__name__, "Rows": rows} | {name: own.mean() for name, own in shares.items()})
+    for rows, kind in product(sizes, KINDS):
+        null, real = (
+            [draw(kind, rows, nats, seed * 10**6 + at) for at in range(count)]
+            for nats, count in ((0.0, runs), (LINK, linked_runs))
+        )
+        unlinked, linked = (np.array([measure(case, overrides, train) for case in cases]) for cases in (null, real))
+        shares = {"False alarms": unlinked[:, 0] < LEVEL, "Warned": unlinked[:, 1], "Power": linked[:, 0] < LEVEL}
+        for name, cases in {"CMIknn's false alarms": null, "Its power": real}.items() if peer_runs else ():
+            shares[name] = np.array([cmiknn.p_value(*case[:3], seed) <= LEVEL for case in cases[:peer_runs]])
+        shares |= {"Estimate of 0": unlinked[:, 2], f"Estimate of {LINK}": linked[:, 2]} if train else {}
+        lines.append({"Kind": kind.__name__, "Rows": rows} | {name: own.mean() for name, own in shares.items()})
     table = pd.DataFrame(lines)
-    print(f"{to_markdown(table)}\n\nFalse alarms in all: {table['False alarms'].mean():.1%}")
+    means = table.drop(columns="Kind").groupby("Rows", as_index=False).mean().assign(Kind="all")
+    print(to_markdown(pd.concat([table, means])))
