@@ -18,6 +18,7 @@ from mine.errors import GradientHealthError
 from mine.estimators.base import Split, make_estimator
 from mine.estimators.cross_fit import Estimate, cross_fit
 from mine.estimators.difference import difference, terms, with_predictions
+from mine.estimators.pretrained import through_backbones
 from mine.reporting.names import side_names
 from mine.result import Result
 from mine.statistics.blocks import Blocking
@@ -48,6 +49,7 @@ def run(
     started, ranks = time.perf_counter(), ranks or job_ranks(settings)
     estimator = make_estimator(settings)
     estimator.check(pairs)
+    pairs = through_backbones(pairs, settings, ranks)
     asked, splits, test = terms(pairs), _splits(pairs, settings), None
     if pairs.given is not None and settings.evaluation.model_given:
         with stop.at_once(ranks.is_first):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, ValidationInfo, field_validator
 
 from mine.config.questions import QuestionSettings
 from mine.data.settings import DataSettings, Frozen, Name
@@ -21,8 +21,22 @@ class EncoderChoice(Frozen):
 
     name: EncoderName
     target: str | None = Field(alias="_target_")
+    backbone: Any = None  # beside a `_target_`, these two are its arguments as well, and may be anything
+    finetune: Any = None
+
+    @property
+    def pretrained(self) -> str | None:
+        return None if self.target else self.backbone
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(include={"backbone", "finetune"}, exclude_none=True) | (self.model_extra or {})
 
     def model_post_init(self, _: Any) -> None:
+        if self.target is None and not (self.backbone is None or (isinstance(self.backbone, str) and self.backbone)):
+            raise ValueError(f"backbone must be a Hugging Face model's name or folder, not {self.backbone!r}")
+        if self.target is None and self.finetune not in (None, False, bool(self.backbone)):
+            raise ValueError("finetune must be true or false, and true needs a backbone")
         if self.target is None and self.model_extra:
             raise ValueError(f"the keys {', '.join(self.model_extra)} are arguments for a `_target_`, but none is set")
 
@@ -43,6 +57,11 @@ class GeMSettings(Frozen):
     learning_rate_factor: Positive | None
 
 
+class PretrainedSettings(Frozen):
+    max_tokens: Annotated[int, Field(ge=4)]
+    learning_rate: Positive
+
+
 class EncoderSettings(Frozen):
     x: EncoderChoice
     y: EncoderChoice
@@ -51,6 +70,7 @@ class EncoderSettings(Frozen):
     patches: bool
     noise: NonNegative
     gem: GeMSettings
+    pretrained: PretrainedSettings
 
 
 class ResidualSettings(Frozen):
@@ -143,11 +163,11 @@ class Settings(Frozen):
     tf32: bool
     compile: bool
     checkpoint_seconds: NonNegative
+    encoder: EncoderSettings  # before `data`, which is told of it
     data: DataSettings
     question: QuestionSettings
     estimator: EstimatorChoice
     preprocessing: PreprocessingSettings
-    encoder: EncoderSettings
     critic: CriticSettings
     bound: Annotated[MINEBound | PlainBound | SMILEBound, Field(discriminator="name")]
     training: TrainingSettings
@@ -157,3 +177,10 @@ class Settings(Frozen):
     tracking: TrackingSettings
 
     _known_checks = field_validator("health")(resolve)
+
+    @field_validator("data")
+    @classmethod
+    def _with_backbone_sides(cls, data: Frozen, found: ValidationInfo) -> Frozen:
+        encoder = found.data.get("encoder")
+        sides = tuple(side for side in "xy" if encoder and getattr(encoder, side).pretrained)
+        return data.model_copy(update={"backbone_sides": sides})

@@ -114,6 +114,7 @@ def _column_options(inputs: Inputs, side: str, options: DataOptions, progress: b
         missing_values=options.missing_values,
         image_size=options.image_size,
         progress=progress,
+        has_backbone=side in options.backbone_sides,
     )
 
 

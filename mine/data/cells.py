@@ -67,6 +67,10 @@ def holds_image_paths(column: Column) -> bool:
     return sum(map(looks_like_image, names)) > len(names) / 2
 
 
+def read_texts(column: Column, missing: Sequence[str] | None) -> list[str | None]:
+    return _without(as_text(column.values), MISSING if missing is None else missing).to_pylist()
+
+
 def read_categories(column: Column, missing: Sequence[str] | None) -> Categories:
     spellings = MISSING if missing is None else missing
     if is_numeric(column.values):  # spell each distinct value once, not each row

@@ -10,18 +10,19 @@ from mine.data.limits import MAX_CATEGORIES
 from mine.data.sources import listing, plain
 from mine.data.stores import chunks, pick_columns, settle
 from mine.data.tables import stack_codes
-from mine.data.variables import Images, RowStore, Table, Variable, store_of
+from mine.data.variables import Images, RowStore, Table, Texts, Variable, store_of
 from mine.errors import InputError, Notice
 
 MAX_INFERRED_LABELS = 1000
 ROWS_PER_INFERRED_LABEL = 10
+SENTENCE_WORDS = 4
 
 
 def clean_variable(variable: Variable, side: str, numeric: Collection[str]) -> tuple[Variable, list[Notice]]:
     """`numeric` names the columns that the user has vouched for as numbers."""
     if isinstance(variable, Table):
         return _clean_table(variable, side, numeric)
-    if _varies(store_of(variable)).any():
+    if len(set(variable.strings)) > 1 if isinstance(variable, Texts) else varies(store_of(variable)).any():
         return variable, list(variable.notices) if isinstance(variable, Images) else []
     empty = Table(np.empty((len(variable), 0)), (), stack_codes([], len(variable)), (), ())
     return empty, [Notice("constant_column", f"Every row of {side} is the same, so it carries no information.")]
@@ -29,7 +30,7 @@ def clean_variable(variable: Variable, side: str, numeric: Collection[str]) -> t
 
 def _clean_table(table: Table, side: str, numeric: Collection[str]) -> tuple[Table, list[Notice]]:
     """Without constant columns or unused categories; and as a label, if that is what its one column is."""
-    varying = np.flatnonzero(_varies(table.numeric))
+    varying = np.flatnonzero(varies(table.numeric))
     labels = {}
     for name, codes, categories in zip(table.categorical_names, table.codes.T, table.categories, strict=True):
         used = np.bincount(codes, minlength=len(categories)) > 0
@@ -45,11 +46,12 @@ def _clean_table(table: Table, side: str, numeric: Collection[str]) -> tuple[Tab
         categories=tuple(label.names for label in labels.values()),
     )
     notices = _constant_notices(table, kept, side) + _counter_notices(kept, side, numeric) + _typo_notices(kept, side)
+    notices += _free_text_notices(kept, side)
     is_lone_number = len(kept.numeric_names) == 1 and not labels and kept.numeric_names[0] not in numeric
     return (_as_label_if_whole(kept) if is_lone_number else kept), notices
 
 
-def _varies(store: RowStore) -> np.ndarray:
+def varies(store: RowStore) -> np.ndarray:
     """Which entries differ between rows. Stops reading once all do."""
     first = store[:1]
     seen = np.zeros(store.shape[1:], bool)
@@ -65,8 +67,31 @@ def _check_category_count(name: str, side: str, count: int, rows: int) -> None:
         raise InputError(
             f"Column {name!r} of {side} has {count:,} different values in {rows:,} rows: it looks like an id or "
             f"free text, not a label. The limit is {MAX_CATEGORIES:,} categories, and three for every four rows. "
-            "Leave it out, or use it as data.id or data.groups."
+            f"Leave it out, or use it as data.id or data.groups. {_text_advice(side)}".rstrip()
         )
+
+
+def _text_advice(side: str) -> str:
+    if side == "given":
+        return ""
+    return (
+        f"To read it as text, make it all of {side} and name a pretrained model, as in "
+        f"encoder.{side}.backbone=distilbert/distilbert-base-uncased."
+    )
+
+
+def _free_text_notices(table: Table, side: str) -> list[Notice]:
+    """Sentences that recur often enough to pass for categories, but too rarely to be learned as such."""
+    return [
+        Notice(
+            "free_text",
+            f"Column {name!r} of {side} looks like free text, but was read as {len(categories):,} unrelated "
+            f"categories, so what the texts say is lost. {_text_advice(side)}".rstrip(),
+        )
+        for name, categories in zip(table.categorical_names, table.categories, strict=True)
+        if len(categories) * ROWS_PER_INFERRED_LABEL > len(table)
+        and np.median([len(category.split()) for category in categories]) >= SENTENCE_WORDS
+    ]
 
 
 def _constant_notices(before: Table, after: Table, side: str) -> list[Notice]:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mine.data.cells import holds_image_paths, is_numeric
+from mine.data.pictures import as_pictures, holds_pictures
 from mine.data.shapes import as_images, as_sequences, kind_of, unpack
-from mine.data.sources import Column, ImageReader
+from mine.data.sources import Column, ImageReader, listing
 from mine.data.tables import scalar_names, to_table
-from mine.data.variables import RowStore, Variable
+from mine.data.texts import as_texts, holds_texts
+from mine.data.variables import Images, RowStore, Variable
 from mine.errors import InputError
 
 
@@ -26,9 +28,29 @@ class ColumnOptions:
     missing_values: Sequence[str] | None = None
     image_size: int | tuple[int, ...] | None = None  # a side, or (C, H, W)
     progress: bool = False
+    has_backbone: bool = False
 
 
 def to_variable(columns: Sequence[Column], options: ColumnOptions) -> Variable:
+    return (_for_backbone if options.has_backbone else _by_values)(columns, options)
+
+
+def _for_backbone(columns: Sequence[Column], options: ColumnOptions) -> Variable:
+    side, (first, *others) = options.side, columns
+    if not others and holds_texts(first):
+        return as_texts(first, options.missing_values)
+    if not others and holds_pictures(first):
+        return as_pictures(first, options.channels, side)
+    if isinstance(images := _by_values(columns, options), Images):
+        return images
+    raise InputError(
+        f"encoder.{side}.backbone reads images or one column of text, but {side} is neither: it has "
+        f"{listing([column.name for column in columns], 6)}, and the first has shape {first.shape}. Select one column "
+        f"of text alone, or for pixels set data.{side}_kind=images."
+    )
+
+
+def _by_values(columns: Sequence[Column], options: ColumnOptions) -> Variable:
     if paths := [column for column in columns if holds_image_paths(column) and column.name not in options.categorical]:
         if len(columns) > 1 or options.kind not in ("auto", "images"):
             raise InputError(f"{paths[0]} names image files, which must be all of x or of y. Select it alone.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from mine.data.sources import listing
 from mine.data.stores import chunks
-from mine.data.variables import Images, Pairs, Sequences, Table, Variable, store_of
+from mine.data.variables import Images, Pairs, Sequences, Table, Texts, Variable, store_of
 
 
 def describe(pairs: Pairs) -> str:
@@ -39,6 +39,8 @@ def describe_variable(variable: Variable, side: str) -> str:
     if isinstance(variable, Sequences):
         _, channels, length = variable.steps.shape
         return f"sequences of up to {_count(length, 'step')}, with {_count(channels, 'channel')} {keys}"
+    if isinstance(variable, Texts):
+        return f"the texts {variable.name!r}, of up to {_count(max(map(len, variable.strings)), 'character')}"
     if variable.is_constant:
         return "constant"
     if variable.is_label:
@@ -59,6 +61,8 @@ def fingerprint(pairs: Pairs) -> str:
         if isinstance(variable, Table):
             digest.update(repr((variable.numeric_names, variable.categorical_names, variable.categories)).encode())
             digest.update(variable.codes.tobytes())
+        for text in variable.strings if isinstance(variable, Texts) else ():
+            digest.update(ascii(text).encode())
     if pairs.groups is not None:
         digest.update(pairs.groups.tobytes())
     return digest.hexdigest()[:16]

@@ -7,7 +7,7 @@ import numpy as np
 
 from mine.data.sources import Column
 from mine.data.stores import View, chunks, settle
-from mine.data.variables import Images, Sequences, Table, Variable, store_of
+from mine.data.variables import Images, Sequences, Table, Texts, Variable, store_of
 from mine.errors import InputError
 
 
@@ -15,7 +15,13 @@ def take_rows(variable: Variable, rows: np.ndarray) -> Variable:
     store = settle(View(store_of(variable), rows))
     if isinstance(variable, Table):
         return replace(variable, numeric=store, codes=variable.codes[rows])
-    return replace(variable, pixels=store) if isinstance(variable, Images) else replace(variable, steps=store)
+    if isinstance(variable, Texts):
+        return replace(variable, strings=variable.strings[rows], sketch=store)
+    if isinstance(variable, Images):
+        return replace(
+            variable, pixels=store, originals=None if variable.originals is None else variable.originals[rows]
+        )
+    return replace(variable, steps=store)
 
 
 def find_gaps(variable: Variable, column: Column, side: str) -> tuple[np.ndarray, Counter[str]]:

@@ -13,12 +13,17 @@ from mine.data.shapes import unpack
 from mine.data.sources import Column, ImageReader, find, listing
 from mine.data.stores import pick_columns, settle
 from mine.data.tables import scalar_names, to_table
-from mine.data.variables import Images, Sequences, Table, Variable, store_of
+from mine.data.texts import as_texts, holds_strings
+from mine.data.variables import Images, Sequences, Table, Texts, Variable, store_of
 from mine.errors import InputError
 
 
 def schema_of(variable: Variable) -> dict[str, Any]:
     """Plain values, for JSON."""
+    if isinstance(variable, Texts):
+        return {"kind": "texts", "input_names": [variable.name]}
+    if isinstance(variable, Table) and variable.backbone:
+        return variable.backbone.schema
     if isinstance(variable, Table):
         return {
             "kind": "table",
@@ -38,7 +43,8 @@ def schema_of(variable: Variable) -> dict[str, Any]:
 def apply_schema(values: Any, schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
     """New rows with the columns, categories and sizes of `schema`. Gaps are refused, so that no row moves."""
     selection = whole(values, side)
-    if schema["kind"] == "table" and selection.source.named:
+    is_one_of_many = schema["kind"] == "texts" and len(selection.names) > 1
+    if (schema["kind"] == "table" or is_one_of_many) and selection.source.named:
         wanted = {name.rsplit("[", 1)[0] for name in schema["input_names"]} | set(schema["input_names"])
         selection = replace(selection, names=tuple(name for name in selection.names if name in wanted))
         if not selection.names:
@@ -48,11 +54,28 @@ def apply_schema(values: Any, schema: dict[str, Any], side: str, read_images: Im
     columns = selection.columns()
     if not columns or not columns[0].shape[0]:
         raise InputError(f"{side} is empty. Pass at least one row.")
-    is_table = schema["kind"] == "table"
-    variable = _table(columns, schema, side) if is_table else _array(columns, schema, side, read_images)
+    read = _for_backbone if "backbone" in schema else _array
+    variable = _table(columns, schema, side) if schema["kind"] == "table" else read(columns, schema, side, read_images)
     gaps, _ = find_gaps(variable, columns[0], side)
     if gaps.any():
         raise InputError(f"{side} has a missing value at {columns[0].place(int(gaps.argmax()))}. Fill it or drop it.")
+    return variable
+
+
+def _for_backbone(columns: list[Column], schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
+    """Its preprocessing takes images of any size, so their layout is read afresh where the shape shows it."""
+    if schema["kind"] == "texts":
+        if len(columns) > 1 or not holds_strings(columns[0]):
+            raise InputError(f"{side} must be one column of text, as the critic was trained on, such as a list of str.")
+        return as_texts(columns[0], ())
+    channels = "auto"
+    if columns[0].shape[1 + 2 * schema["channels_last"] :][:1] == (schema["shape"][0],):
+        channels = "last" if schema["channels_last"] else "first"
+    variable = to_variable(columns, ColumnOptions(side, "images", read_images, channels, has_backbone=True))
+    if isinstance(variable, Texts):
+        raise InputError(
+            f"{side} holds text, but the critic was trained on images. Pass images, or their files' paths."
+        )
     return variable
 
 

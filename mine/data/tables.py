@@ -104,4 +104,5 @@ def join(a: Table, b: Table) -> Table:
         categorical_names=a.categorical_names + b.categorical_names,
         categories=a.categories + b.categories,
         input_names=a.input_names + b.input_names,
+        backbone=a.backbone or b.backbone,
     )

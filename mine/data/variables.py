@@ -1,4 +1,4 @@
-"""What the rest of the project sees of a user's data: clean rows of one of three kinds."""
+"""What the rest of the project sees of a user's data: clean rows of one of four kinds."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -19,6 +19,15 @@ class RowStore(Protocol):
 
 
 @dataclass(frozen=True)
+class BackboneOutput:
+    """What a pretrained model made of texts or images, besides the means of its tokens."""
+
+    schema: dict[str, Any]  # of the texts or images. Under "backbone" it says which model this was
+    power_means: RowStore  # (N, knots × 2 × width): all that GeM needs to know of a row's tokens
+    model_inputs: RowStore | None  # (N, F), for fine-tuning: the pixels, or token ids padded with -1
+
+
+@dataclass(frozen=True)
 class Table:
     """Numeric and categorical columns. Either group may be empty, and a constant column is in neither."""
 
@@ -29,6 +38,7 @@ class Table:
     categories: tuple[tuple[str, ...], ...]
     ordered: bool = False  # a label inferred from whole numbers: its codes follow the numbers' order
     input_names: tuple[str, ...] = ()  # every column as the user gave it, in order, constant ones too
+    backbone: BackboneOutput | None = None  # if the columns are the means of its tokens
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -47,6 +57,8 @@ class Images:
     pixels: RowStore  # (N, C, H, W), finite, on any scale
     channels_last: bool = False  # in the user's input
     notices: tuple[Notice, ...] = ()  # on what their files held besides
+    # For a backbone, if `pixels` are scaled copies: (N,) functions that each give one image (C, H, W) at its own size.
+    originals: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.pixels.shape[0]
@@ -61,7 +73,19 @@ class Sequences:
         return self.steps.shape[0]
 
 
-Variable = Table | Images | Sequences
+@dataclass(frozen=True)
+class Texts:
+    """Only a backbone reads them. No estimator does."""
+
+    name: str
+    strings: np.ndarray  # (N,) of str
+    sketch: RowStore  # (N, D): alike for like texts, to look for dependent rows. NaN where a text is missing
+
+    def __len__(self) -> int:
+        return len(self.strings)
+
+
+Variable = Table | Images | Sequences | Texts
 
 
 @dataclass(frozen=True)
@@ -94,4 +118,6 @@ class Pairs:
 def store_of(variable: Variable) -> RowStore:
     if isinstance(variable, Table):
         return variable.numeric
+    if isinstance(variable, Texts):
+        return variable.sketch
     return variable.pixels if isinstance(variable, Images) else variable.steps

@@ -8,6 +8,20 @@ FILE_NAME = "critic.safetensors"
 Kind = Literal["vector", "label", "image", "sequence"]
 
 
+class Backbone(Stored):
+    """A pretrained model, and how rows were fed to it. Its own weights are stored only if it was fine-tuned."""
+
+    name: str  # on the Hugging Face Hub, or an absolute path
+    revision: str  # a commit, or the digest of a folder's files
+    reads: Literal["texts", "images"]
+    max_tokens: int
+    pixel_range: tuple[float, float] | None  # the values that stand for black and for white
+    learning_rate: float | None  # None: frozen
+    width: int = 0  # of a token. This and the rest are known once it has run
+    image_shape: tuple[int, ...] = ()  # after its preprocessing
+    spare: tuple[str, ...] = ()  # the weights that its tokens do not depend on, which are not fine-tuned
+
+
 class Encoder(Stored):
     kind: Kind
     shape: tuple[int, ...]  # of one row of its input
@@ -22,6 +36,7 @@ class Encoder(Stored):
     gem_cells: int = 1
     noise: float = 0.0
     is_normalised: bool = False
+    backbone: Backbone | None = None  # what it needs of a row follows the values that `shape` counts
 
 
 class Architecture(Stored):

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,16 @@ def read_images(column: Column, size: int | tuple[int, ...] | None, progress: bo
                 target[:] = _decode(page, page_shape)
     message = f"Only the first frame was read of {len(animated):,} animations: {listing(animated, 3)}."
     notices = (Notice("frames_dropped", message),) if animated else ()
-    return Images(settle(_Decoded(pixels, np.array([name is None for name in names]))), notices=notices)
+    originals = np.full(len(names), None)
+    originals[list(paths)] = [partial(_original, path, page_shape[0]) for path in paths.values()]
+    return Images(settle(_Decoded(pixels, np.array([name is None for name in names]))), False, notices, originals)
+
+
+def _original(path: Path, channels: int) -> np.ndarray:
+    """(C, H, W), at the size of the file's first page. `channels` is for each page."""
+    with _opened(path) as image:
+        shape = (channels, *ImageOps.exif_transpose(image).size[::-1])
+        return np.concatenate([np.broadcast_to(_decode(page, shape), shape) for page in _pages(image)])
 
 
 def _pages(image: Image.Image) -> Iterator[Image.Image]:

@@ -25,7 +25,12 @@ def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) 
 
 def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
     """New rows, read as those that a critic was trained on."""
-    return apply_schema(values, schema, side, read_images)
+    variable = apply_schema(values, schema, side, read_images)
+    if "backbone" not in schema:
+        return variable
+    from mine.backbones.frozen import encode_again  # it imports torch
+
+    return encode_again(variable, schema, side)
 
 
 def load_pairs(settings: DataSettings, seed: int, progress: bool) -> Pairs:

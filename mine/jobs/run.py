@@ -15,6 +15,7 @@ from mine.config.settings import Settings
 from mine.data.describe import fingerprint
 from mine.data.variables import Pairs
 from mine.errors import InputError
+from mine.estimators.pretrained import with_revisions
 from mine.jobs.folder import JobFolder, claim, is_finished
 from mine.jobs.tracked import LazyRun, open_run
 from mine.result import Result
@@ -64,7 +65,7 @@ def run_job(
     if settings.output_dir is None:
         return pipeline.run(pairs, settings, ranks=ranks)
     with stop.at_once(ranks.is_first):
-        data = fingerprint(pairs)
+        data = with_revisions(fingerprint(pairs), settings.encoder)
     with ExitStack() as stack:
         folder, settings, was_finished = claim_together(settings, data, ranks, stack)
         if was_finished:

@@ -141,7 +141,7 @@ class _Patches(nn.Module):
         super().__init__()
         self.strides, self.margins = strides, margins if channels < width else [0, 0]
         self.sizes = [stride + 2 * margin for stride, margin in zip(strides, self.margins, strict=True)]
-        self.values = _Scaled(channels * math.prod(self.sizes), width, 6.0, math.sqrt(2))
+        self.values = Scaled(channels * math.prod(self.sizes), width, 6.0, math.sqrt(2))
         self.place = nn.Linear(2, width)
         with torch.no_grad():
             self.place.weight.mul_(0.3)
@@ -163,8 +163,8 @@ class _Output(nn.Module):
     ) -> None:
         super().__init__()
         self.noise, self.is_normalised = FEATURE_NOISE * noise, is_normalised
-        self.pooled = _Scaled(pooled, out_features, gains[0], 0.3)
-        self.linear = _Scaled(linear, out_features, gains[1], 0.1)
+        self.pooled = Scaled(pooled, out_features, gains[0], 0.3)
+        self.linear = Scaled(linear, out_features, gains[1], 0.1)
         self.bias = nn.Parameter(torch.zeros(out_features))
 
     def forward(self, pooled: Tensor, linear: Tensor) -> Tensor:
@@ -175,7 +175,7 @@ class _Output(nn.Module):
         return RADIUS * functional.normalize(output, dim=1) if self.is_normalised else output
 
 
-class _Scaled(nn.Module):
+class Scaled(nn.Module):
     """y = gain xW / √in, at first of about `spread` times x's size.
 
     Adam moves every weight alike, so without the divisor a layer would lurch the more, the more inputs it has.

@@ -66,7 +66,7 @@ class LabelCritic(SeparableCritic):
         critic: S.
         classes: (copies, C, ...), what S takes as y for each class. This critic takes the codes, (copies, B).
         log_prior: ln p, (copies, C).
-        jitter: (copies, F), the size of the noise on x in training, or (copies, 0) for none. Classes are often
+        jitter: (copies, F), the size of the noise on x's first F features in training. Classes are often
             separable on the training rows, where without noise nothing would stop the critic from growing too sure.
     """
 
@@ -83,7 +83,9 @@ class LabelCritic(SeparableCritic):
 
     def embed(self, x: Any, y: Tensor) -> tuple[Tensor, Tensor]:
         if self.training and self.jitter.numel():
-            x = torch.addcmul(x, torch.randn_like(x), self.jitter)
+            first, rest = x[..., : self.jitter.shape[-1]], x[..., self.jitter.shape[-1] :]
+            first = torch.addcmul(first, torch.randn_like(first), self.jitter)
+            x = torch.cat([first, rest], -1) if rest.numel() else first
         u, by_class = self.inner.embed(x, self.classes)
         normaliser = (self.score_all(u, by_class) + self.log_prior).logsumexp(-1, keepdim=True)
         v = by_class.gather(1, y.unsqueeze(-1).expand(-1, -1, by_class.shape[-1]))

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from mine.data.sources import listing
+from mine.data.spool import Spool
 from mine.errors import InputError
 from mine.health.locate import tensors_in
 from mine.probing.batches import Batch
 from mine.probing.layout import arranged, rows_first, sequence_channels
-from mine.probing.spool import Spool
 
 MOST_NAMES = 200  # in a message
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from mine.data.variables import Pairs, Table, Variable
+from mine.data.variables import Pairs, Table, Texts, Variable
 from mine.tracking.origin import Origin
 
 DESCRIPTION_TAG, QUESTION_TAG, SWEPT_TAG, WARNINGS_TAG = "mlflow.note.content", "question", "mine.swept", "warnings"
@@ -65,13 +65,15 @@ def datasets(pairs: Pairs, digest: str, origin: Origin) -> list[dict[str, str]]:
 def _columns(variable: Variable, side: str, origin: Origin) -> Sequence[str]:
     if isinstance(variable, Table):
         return variable.input_names or variable.numeric_names + variable.categorical_names
-    return origin.columns.get(side, (side,))
+    return (variable.name,) if isinstance(variable, Texts) else origin.columns.get(side, (side,))
 
 
 def _column_specs(variable: Variable, side: str, origin: Origin) -> Iterator[dict[str, Any]]:
     if isinstance(variable, Table):
         yield from ({"name": name, "type": "double", "required": True} for name in variable.numeric_names)
         yield from ({"name": name, "type": "string", "required": True} for name in variable.categorical_names)
+    elif isinstance(variable, Texts):
+        yield {"name": variable.name, "type": "string", "required": True}
     else:
         name = side_name(variable, side, origin)
         yield {"name": name, "type": "array", "items": {"type": "double"}, "required": True}

@@ -81,3 +81,33 @@ def test_compiling_gives_the_same_number():
     torch._dynamo.reset()
     plain, compiled = (brief(X, Y, "preprocessing.enabled=false", f"compile={flag}") for flag in ("false", "true"))
     assert compiled.mi == pytest.approx(plain.mi, abs=1e-3)
+
+
+class PartlyFrozen(nn.Module):
+    """One part is frozen by its mode, and one by its weights."""
+
+    def __init__(self, backbone, finetune="unset"):
+        super().__init__()
+        self.arguments = backbone, finetune
+        self.in_eval, self.fixed = nn.BatchNorm1d(2, affine=False).eval(), nn.BatchNorm1d(2).requires_grad_(False)
+        self.trained = nn.Sequential(nn.Linear(2, 4), nn.Dropout(0.1))
+
+    def forward(self, x):
+        if torch.is_grad_enabled():
+            PartlyFrozen.seen = self.arguments, self.in_eval.training, self.fixed.training, self.trained[1].training
+        return self.trained(self.fixed(self.in_eval(x)))
+
+
+@pytest.mark.parametrize(
+    ("keys", "arguments"),
+    [
+        (["+encoder.x.backbone=resnet"], ("resnet", "unset")),
+        (["encoder.x.backbone=18", "+encoder.x.finetune=last"], (18, "last")),
+        (["+encoder.x.backbone._target_=builtins.dict", "+encoder.x.backbone.depth=2"], ({"depth": 2}, "unset")),
+        (["+encoder.x.backbone=null"], (None, "unset")),
+    ],
+)
+def test_an_own_encoder_keeps_its_frozen_parts_and_its_backbone_argument(keys, arguments):
+    PartlyFrozen.seen = None
+    brief(X[:200], Y[:200], f"encoder.x._target_={__name__}.PartlyFrozen", *keys)
+    assert PartlyFrozen.seen == (arguments, False, False, True)

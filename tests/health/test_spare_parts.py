@@ -126,6 +126,11 @@ def patches(net, x):
     return net(images(x)).last_hidden_state.mean(1)
 
 
+def maps(net, x):
+    return net(images(x).repeat(1, 1, 2, 2)).last_hidden_state.mean((2, 3))
+
+
+STAGES = {"embedding_size": 8, "hidden_sizes": [8, 8], "depths": [1, 1]}
 TEXT = {"vocab_size": 9, "intermediate_size": 8}
 IMAGE = {"image_size": 8, "patch_size": 4, "intermediate_size": 8}
 TINY = {"img_size": 8, "patch_size": 4, "embed_dim": 8}
@@ -138,6 +143,8 @@ STOCK = {
     "llama": (lambda: from_transformers("llama", **TEXT), tokens, [], "embed_tokens"),
     "vit": (lambda: from_transformers("vit", **IMAGE), patches, ["pooler"], "embeddings"),
     "dinov2": (lambda: from_transformers("dinov2", **IMAGE), patches, ["embeddings.mask_token"], "embeddings"),
+    "resnet": (lambda: from_transformers("resnet", **STAGES), maps, [], "embedder"),
+    "convnext": (lambda: from_transformers("convnext", num_stages=2, **STAGES), maps, ["layernorm"], "embeddings"),
     "timm vit": (
         lambda: from_timm("vit_tiny_patch16_224", depth=2, num_heads=2, **TINY),
         lambda net, x: net.forward_features(images(x))[:, 0],
@@ -161,8 +168,7 @@ def stock(name):
     return model
 
 
-@pytest.mark.slow
-@each_loop
+@pytest.mark.parametrize("train", [pytest.param(fit, marks=pytest.mark.slow), watch])
 @pytest.mark.parametrize("name", STOCK)
 def test_a_stock_model_passes(name, train):
     summary, spare = train(stock(name)), STOCK[name][2]
@@ -170,7 +176,6 @@ def test_a_stock_model_passes(name, train):
     assert [note.partition(" is a spare part")[0] for note in summary["notes"]] == [f"`backbone.{s}`" for s in spare]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", STOCK)
 def test_a_broken_stock_model_stops_or_in_eval_mode_warns(name):
     model = stock(name)

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 import mine
-from mine.probing import spool
+from mine.data import spool
 from mine.probing.batches import read_batch
 from mine.probing.record import find_layers, record
 from tests.helpers import BRIEF
@@ -180,7 +180,6 @@ def test_bad_input_names_the_cause(model, batches, layers, words):
         mine.probe(model, batches, layers)
 
 
-@pytest.mark.slow
 def test_a_transformers_model():
     transformers = pytest.importorskip("transformers")
     config = transformers.BertConfig(vocab_size=9, hidden_size=8, num_hidden_layers=2, num_attention_heads=2)

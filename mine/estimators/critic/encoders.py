@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from mine.config.settings import EncoderChoice, EncoderSettings
 from mine.data.variables import Images, Pairs, Table, Variable
 from mine.errors import InputError
+from mine.estimators.critic.backbone import BackboneEncoder, backbone_of
 from mine.formats.critic import Encoder, Kind
 from mine.nn.encoders import ImageEncoder, LabelEncoder, SequenceEncoder
 from mine.nn.layers import MLP, Linear, PerCopy
@@ -51,7 +52,7 @@ def choose_kind(variable: Variable, choice: EncoderChoice, side: str) -> Kind:
     natural: Kind = "image" if isinstance(variable, Images) else "sequence"
     if isinstance(variable, Table):
         natural = "label" if variable.is_label else "vector"
-    if choice.name == "auto":
+    if choice.name == "auto" or choice.pretrained:
         return natural
     if choice.name == natural or (choice.name, natural) == ("vector", "label"):
         return choice.name
@@ -62,6 +63,8 @@ def choose_kind(variable: Variable, choice: EncoderChoice, side: str) -> Kind:
 
 
 def describe_encoder(variable: Variable, choice: EncoderChoice, side: str) -> str:
+    if choice.pretrained:
+        return f"{choice.pretrained} ({'fine-tuned' if choice.finetune else 'frozen'}, then GeM)"
     return choice.target or _WORDS[choose_kind(variable, choice, side)]
 
 
@@ -70,21 +73,24 @@ def design_encoder(side: EncodedVariable, shape: tuple[int, ...], other: Kind, s
     variable = side.variable
     has_patches = settings.patches and side.kind in SPATIAL and not side.choice.target
     # Labels are soon learned by heart. Noise prevents that, and fades as rows come to outnumber values.
-    noise = min(settings.noise, math.sqrt(math.prod(shape) / len(variable)))
+    backbone = backbone_of(variable)
+    values = backbone.width if backbone else math.prod(shape)
+    noise = min(settings.noise, math.sqrt(values / len(variable)))
     return Encoder(
         kind="vector" if len(shape) == 1 else side.kind,
         shape=shape,
         classes=len(variable.categories[0]) if isinstance(variable, Table) and not shape else 0,
         target=side.choice.target,
-        arguments=side.choice.model_extra or {},
+        arguments=side.choice.arguments if side.choice.target else {},
         hidden=settings.hidden,
         widths=settings.widths,
         gem_p=settings.gem.p,
         gem_per_channel=settings.gem.per_channel,
         patches=has_patches,
         gem_cells=settings.gem.cells,
-        noise=noise if has_patches and other == "label" else 0.0,
+        noise=noise if (has_patches or backbone) and other == "label" else 0.0,
         is_normalised=has_patches and other in SPATIAL,
+        backbone=backbone,
     )
 
 
@@ -93,7 +99,8 @@ def build_encoder(encoder: Encoder, out_features: int, copies: int) -> nn.Module
     if encoder.target:
         return _CustomEncoder(encoder, out_features, copies)
     if encoder.kind == "vector":
-        return _dense(encoder.shape[0], encoder.hidden, out_features, copies)
+        dense = _dense(encoder.shape[0], encoder.hidden, out_features, copies)
+        return BackboneEncoder(encoder, dense, copies) if encoder.backbone else dense
     if encoder.kind == "label":
         return PerCopy(LabelEncoder(encoder.classes, out_features) for _ in range(copies))
     return PerCopy(_convolutional(encoder, out_features) for _ in range(copies))
@@ -159,7 +166,13 @@ def _constructor(encoder: Encoder, out_features: int) -> Callable[[], nn.Module]
     except (ImportError, ValueError, TypeError) as error:
         raise InputError(f"The encoder {target} cannot be imported. Check its name, and PYTHONPATH.\n{error}") from None
     size = {"vector": "in_features", "label": "classes"}.get(encoder.kind, "channels")
-    offered = {size: encoder.shape[0] if encoder.shape else encoder.classes, "out_features": out_features}
+    offered: dict[str, Any] = {
+        size: encoder.shape[0] if encoder.shape else encoder.classes,
+        "out_features": out_features,
+    }
+    # The config cannot tell these two from keys that were left out, if they are null.
+    required = {key for key, parameter in accepted.items() if parameter.default is parameter.empty}
+    offered |= dict.fromkeys(required & {"backbone", "finetune"})
     arguments = {key: value for key, value in offered.items() if key in accepted} | encoder.arguments
     return partial(_instantiate, {"_target_": target, "_convert_": "all", **arguments})
 
@@ -177,12 +190,23 @@ def _instantiate(config: dict[str, Any]) -> nn.Module:
 def _output_width(module: nn.Module, encoder: Encoder) -> int:
     batch = torch.zeros(2, *encoder.shape, dtype=torch.float32 if encoder.shape else torch.long)
     contract = f"The encoder {encoder.target} must turn shape {tuple(batch.shape)} into (2, features)"
+    modes = {part: part.training for part in module.modules()}
     try:
         with torch.no_grad():
             output = module.eval()(batch)
     except Exception as error:
         raise InputError(f"{contract}, but raised {type(error).__name__}: {error}") from error
-    module.train()
+    _restore_modes(module, modes)
     if not isinstance(output, Tensor) or output.dim() != 2 or len(output) != 2:
         raise InputError(f"{contract}, but gave {getattr(output, 'shape', type(output).__name__)}.")
     return output.shape[1]
+
+
+def _restore_modes(module: nn.Module, modes: dict[nn.Module, bool]) -> None:
+    """Each part gets the mode that its maker gave it. A frozen one gets eval mode, or its statistics would drift."""
+    module.train()  # the user's own `train` may do more than set the flags, and may keep a part in eval mode
+    for part, was_training in modes.items():
+        weights = list(part.parameters())
+        if weights and not any(weight.requires_grad for weight in weights):
+            part.eval()
+        part.training &= was_training

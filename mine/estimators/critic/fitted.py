@@ -19,8 +19,8 @@ from mine.data.variables import Variable, store_of
 from mine.errors import InputError
 from mine.estimators.critic.architecture import build
 from mine.estimators.critic.competition import Choice
-from mine.estimators.critic.inputs import rows_within
-from mine.estimators.critic.preprocessing.maps import Map, transform
+from mine.estimators.critic.inputs import all_inputs, rows_within
+from mine.estimators.critic.preprocessing.maps import Map
 from mine.estimators.critic.scoring import EMBEDDED_VALUES
 from mine.estimators.critic.storage import pack, unpack
 from mine.files import write_atomically
@@ -48,7 +48,7 @@ class FittedPart:
     @torch.no_grad()
     def score(self, sides: tuple[Variable, Variable], rows: np.ndarray) -> Tensor:
         """(copies, rows)."""
-        x, y = (torch.stack(list(transform(maps, side, rows))) for side, maps in zip(sides, self.maps, strict=True))
+        x, y = (all_inputs(maps, side, rows) for side, maps in zip(sides, self.maps, strict=True))
         scores = self.network.score_matched(*self.network.embed(x, y))
         by_copy = zip(self.choices, scores, strict=True)
         return torch.stack([own.add_baseline(own.network(row).diag(), *sides, rows).diagonal() for own, row in by_copy])
@@ -74,11 +74,17 @@ class FittedPart:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FittedCritic:
-    """The folds' critics, each with its own preprocessing. Only `score` and `save` are public."""
+    """The folds' critics, each with its own preprocessing. Only `score`, `save` and `backbones` are public."""
 
     schemas: tuple[dict[str, Any], dict[str, Any]]  # of the user's x and y
     swapped: bool
     parts: Sequence[FittedPart]
+
+    @property
+    def backbones(self) -> dict[str, tuple[str, str]]:
+        """The name and the revision of each side's pretrained model, if it has one."""
+        found = {side: schema.get("backbone") for side, schema in zip("xy", self.schemas, strict=True)}
+        return {side: (own["name"], own["revision"]) for side, own in found.items() if own}
 
     def score(self, x: Any, y: Any) -> np.ndarray:
         """The pointwise mutual information of each pair (xᵢ, yᵢ), in nats: the mean over the folds' critics.

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from mine.config.settings import TrainingSettings
 from mine.data.variables import Table, Variable, store_of
-from mine.estimators.critic.preprocessing.maps import Map, SharedMap, moved, transform
+from mine.estimators.critic.backbone import added_columns, fine_tuned_values
+from mine.estimators.critic.preprocessing.maps import Map, RawMap, SharedMap, moved, transform
 
 HOST_BYTES = 400 * 2**20
 MIN_BATCH_ROWS = 8
@@ -19,7 +20,7 @@ CHUNK_VALUES = {"cpu": 2**18, "cuda": 2**24}  # mapped at a time: a CPU's cache 
 
 
 class Inputs:
-    """Raw rows are sent to the device, and mapped there."""
+    """Raw rows are sent to the device, and mapped there. What a backbone adds to a row follows its `shape`."""
 
     def __init__(self, variable: Variable, maps: Sequence[Map], device: torch.device) -> None:
         self.variable, self.maps, self.device = variable, maps, device
@@ -30,13 +31,20 @@ class Inputs:
         self._on_device = [moved(fitted, device) for fitted in (maps[:1] if is_shared else maps)]
         fits = len(self._on_device) * len(variable) * example.nbytes <= _room(device)
         self._resident = self._compute_all(example.dtype) if fits else None
+        added = added_columns(variable)
+        self._added = None if added is None else Inputs(added, [RawMap(())], device)  # held once for all folds
+        self.row_values += self._added.row_values if self._added else 0
 
     @property
     def is_resident(self) -> bool:
-        return self._resident is not None
+        return self._resident is not None and (self._added is None or self._added.is_resident)
 
     def take(self, rows: np.ndarray) -> Tensor:
         """(folds, B) indices -> (folds, B, *shape)."""
+        mapped = self._take_mapped(rows)
+        return mapped if self._added is None else torch.cat([mapped, self._added.take(rows)], -1)
+
+    def _take_mapped(self, rows: np.ndarray) -> Tensor:
         if self._resident is None:
             by_fold = zip(cycle(self._on_device), rows)
             return torch.stack([next(transform([fitted], self.variable, own, self.device)) for fitted, own in by_fold])
@@ -54,6 +62,14 @@ class Inputs:
         return resident.flatten(0, 1)
 
 
+def all_inputs(maps: Sequence[Map], variable: Variable, rows: np.ndarray) -> Tensor:
+    """(copies, rows, ...) on the CPU: what `Inputs.take` gives if every copy takes these rows."""
+    mapped, added = torch.stack(list(transform(maps, variable, rows))), added_columns(variable)
+    if added is None:
+        return mapped
+    return torch.cat([mapped, torch.from_numpy(np.array(added.numeric[rows])).expand(len(mapped), -1, -1)], -1)
+
+
 def rows_within(values: int, row_values: int) -> int:
     """The rows to handle at once. Wide tables need some to repay each call's cost, but very long rows do not."""
     return max(1, values // row_values, min(32, 8 * values // row_values))
@@ -62,6 +78,7 @@ def rows_within(values: int, row_values: int) -> int:
 def with_smaller_batch(training: TrainingSettings, sides: Sequence[Inputs], is_against_label: bool) -> TrainingSettings:
     """For images and sequences, whose encoders are costly. A step's memory then stops growing with a row's size."""
     values = sum(side.row_values for side in sides if not isinstance(side.variable, Table))
+    values += sum(fine_tuned_values(side.variable) for side in sides)
     sizes = [training.batch_size]
     if values and training.max_batch_values:
         sizes.append(max(MIN_BATCH_ROWS, training.max_batch_values // values))

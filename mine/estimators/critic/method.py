@@ -10,6 +10,7 @@ from mine.errors import InputError
 from mine.estimators.base import Estimator, Fit, Split
 from mine.estimators.critic import correction, storage
 from mine.estimators.critic.architecture import build, design, label_tables
+from mine.estimators.critic.backbone import standardise_pooling
 from mine.estimators.critic.calibration import calibrate
 from mine.estimators.critic.competition import chosen_scores, compete, uncontested
 from mine.estimators.critic.encoders import describe_encoder, orient
@@ -48,6 +49,7 @@ class CriticEstimator(Estimator):
         training = with_smaller_batch(training, (x_inputs, y_inputs), is_normalised)
         architecture = design(x, y, x_inputs.shape, y_inputs.shape, maps, labels, settings.encoder, settings.critic)
         network = build(architecture, maps.correlations, labels)
+        standardise_pooling(network, (x.variable, y.variable), folds)
         scorer = Scorer(x_inputs, y_inputs, splits[0].blocking, settings.evaluation.block_size)
 
         # 3. Train it on the bound. Each copy keeps the weights that do best on its validation rows.

@@ -1,6 +1,7 @@
 """Collects blocks of rows into one array, which lies in a temporary file if it is large."""
 
 import math
+import shutil
 import tempfile
 from typing import Self
 
@@ -42,7 +43,7 @@ class Spool:
         if size > IN_MEMORY_BYTES and all(own[1:] == widest for own in self._shapes):
             self._file.flush()
             return np.memmap(self._file, np.float32, "r", shape=shape)
-        rows, start = _allocate(shape), 0
+        rows, start = allocate(shape, self.title), 0
         self._file.seek(0)
         for own in self._shapes:
             block = np.frombuffer(self._file.read(4 * math.prod(own)), np.float32).reshape(own)
@@ -52,8 +53,15 @@ class Spool:
         return rows
 
 
-def _allocate(shape: tuple[int, ...]) -> np.ndarray:
-    if 4 * math.prod(shape) <= IN_MEMORY_BYTES:
+def allocate(shape: tuple[int, ...], title: str) -> np.ndarray:
+    """An empty float32 array, for rows that come in any order."""
+    size, folder = 4 * math.prod(shape), tempfile.gettempdir()
+    if size <= IN_MEMORY_BYTES:
         return np.empty(shape, np.float32)
+    if size > shutil.disk_usage(folder).free:  # writing to a map on a full disk kills the process
+        raise InputError(
+            f"{title} needs {size / 2**20:,.0f} MiB in {folder}, which has less free. Point TMPDIR to another folder, "
+            "or use fewer rows."
+        )
     with tempfile.TemporaryFile() as file:
         return np.memmap(file, np.float32, "w+", shape=shape)
