@@ -63,7 +63,7 @@ def test_weights_that_would_be_random_are_refused_unless_they_are_spare(folder):
     assert estimate(TEXTS, folder).rows == 60
     del weights["embeddings.word_embeddings.weight"]
     safetensors.torch.save_file(weights, file)
-    with pytest.raises(mine.InputError, match="word_embeddings.* random"):
+    with pytest.raises(mine.InputError, match=r"word_embeddings.* random"):
         estimate(TEXTS, folder)
 
 
