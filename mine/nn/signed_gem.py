@@ -5,7 +5,7 @@ The positive and the negative parts are pooled apart, so at p = 1 their differen
     M⁺ = (mean max(x, 0)ᵖ)^(1/p),    M⁻ = (mean max(-x, 0)ᵖ)^(1/p)
 
 ln M is a smooth function of 1/p on [0, 1], and a straight line where one token stands out. So its values at a few knots
-give it for every exponent, by polynomial interpolation. They take the room of a dozen tokens, however many there were.
+give it for every exponent, by polynomial interpolation. They take the room of 20 tokens, however many there were.
 """
 
 import math
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mine.nn.pooling import FLOOR, LOWEST_POWER, GeM
 
-KNOTS = (1 - np.cos(np.linspace(0, math.pi, 6))) / 2  # of 1/p: Chebyshev's, from the maximum at 0 to the mean at 1
+KNOTS = (1 - np.cos(np.linspace(0, math.pi, 10))) / 2  # of 1/p: Chebyshev's, from the maximum to the mean
 
 
 def both_signs(tokens: Tensor) -> Tensor:

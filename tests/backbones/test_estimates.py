@@ -53,13 +53,13 @@ def test_it_runs_once_in_eval_mode_with_a_bar_also_for_a_difference(model, monke
 
 
 def test_it_is_no_worse_than_mean_pooling_and_a_linear_probe(model):
-    rows, labels = texts(500)
+    rows, labels = texts(2000)
     means = np.stack([own.mean(0) for own in by_hand(model("bert"), rows)])
     probe = make_pipeline(
         StandardScaler(), LogisticRegressionCV(cv=3, scoring="neg_log_loss", use_legacy_attributes=False, l1_ratios=[0])
     )
-    chances = cross_val_predict(probe, means, labels, cv=2, method="predict_proba")[np.arange(500), labels]
-    expected = np.log(chances / (np.bincount(labels) / 500)[labels]).mean()
+    chances = cross_val_predict(probe, means, labels, cv=2, method="predict_proba")[np.arange(2000), labels]
+    expected = np.log(chances / (np.bincount(labels) / 2000)[labels]).mean()
     assert 0.1 < expected - 0.03 < estimate(rows, labels, f"encoder.x.backbone={model('bert')}").mi < np.log(2)
 
 
@@ -89,7 +89,8 @@ def test_a_backbone_on_each_side_and_a_saved_critic_scores_raw_rows(model, tmp_p
     critic, (new, labels) = mine.load_critic(tmp_path / "critic"), images(20, seed=1)
     right, wrong = ([f"{pets[label]} w1" for label in labels] for pets in (["cat", "dog"], ["dog", "cat"]))
     scores = critic.score(new, right)
-    assert (scores > critic.score(new, wrong) + 1).all()
+    leads = scores - critic.score(new, wrong)
+    assert leads.min() > 0 and leads.mean() > 2
     assert scores == pytest.approx(found.critic.score([*map(Image.fromarray, new)], pd.Series(right, name="any")))
     assert critic.score(new[3:4], right[3:4]) == pytest.approx(scores[3], abs=1e-3)
     with pytest.raises(mine.InputError, match="one column of text"):
