@@ -9,7 +9,7 @@
 from difflib import get_close_matches
 
 from mine.errors import InputError
-from mine.tasks import _beyond_normal, _hard, _held_out, _images, _varied
+from mine.tasks import _beyond_normal, _frontier, _hard, _held_out, _held_out_strong, _images, _varied, _vector_copula
 from mine.tasks._gaussian import gaussian
 from mine.tasks._task import Task
 
@@ -21,6 +21,9 @@ _SUITES = {
     "varied": _varied.TASKS,
     "held-out": _held_out.TASKS,
     "images": _images.TASKS,
+    "frontier": _frontier.TASKS,
+    "vector-copula": _vector_copula.TASKS,
+    "held-out-strong": _held_out_strong.TASKS,
 }
 _TASKS = {task.name: task for tasks in _SUITES.values() for task in tasks}
 SUITES = tuple(_SUITES)

@@ -62,9 +62,9 @@ def to_two_modes(normal: np.ndarray, means: tuple[float, float], first_weight: f
     return (low + high) / 2
 
 
-def turn(values: np.ndarray, first: int) -> np.ndarray:
-    """Rotate each row by ‖row‖² / dimension, in the plane of coordinates `first` and `first + 1`."""
-    point = (values[:, first] + 1j * values[:, first + 1]) * np.exp(1j * np.mean(values**2, axis=1))
+def turn(values: np.ndarray, first: int, speed: float = 1.0) -> np.ndarray:
+    """Rotate each row by `speed` ‖row‖² / dimension, in the plane of coordinates `first` and `first + 1`."""
+    point = (values[:, first] + 1j * values[:, first + 1]) * np.exp(1j * speed * np.mean(values**2, axis=1))
     turned = values.copy()
     turned[:, first], turned[:, first + 1] = point.real, point.imag
     return turned

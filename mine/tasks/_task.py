@@ -14,7 +14,7 @@ Map = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Task:
-    """`sample` draws pairs (x, y), and `mi` is their exact mutual information in nats."""
+    """`sample` draws pairs (x, y), and `mi` is their true mutual information in nats."""
 
     name: str
     _draw: Callable[[np.random.Generator, int], Sample] = field(repr=False)

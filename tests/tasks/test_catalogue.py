@@ -46,6 +46,10 @@ def test_known_values(name, nats):
     assert tasks.get(name).mi == pytest.approx(nats, abs=1e-4)
 
 
+def test_the_monte_carlo_truth_of_a_mixture_is_the_published_one():
+    assert tasks.get("mixture-32").mi == pytest.approx(6.891, abs=0.05)
+
+
 @pytest.mark.parametrize("prefix", ["normal_cdf-1v1", "half_cube-1v1", "wiggly-1v1", "1v1-bimodal"])
 def test_maps_of_one_coordinate_keep_its_order(prefix):
     task = next(task for task in EVERY_TASK if task.name.startswith(prefix))

@@ -99,7 +99,56 @@ def turning_ellipse(x, y):
     return bell(along, 0, 1) * bell(across, 0, 0.2)
 
 
+def steered(x, y):
+    angle = 1.5 * np.tanh(x[:, 2:].sum(1) / 2)
+    cos, sin = np.cos(angle), np.sin(angle)
+    return correlated(0.95, 0.95)(np.stack([cos * x[:, 0] - sin * x[:, 1], sin * x[:, 0] + cos * x[:, 1]], 1), y)
+
+
+def letters(x, y):
+    return np.where(np.char.translate(x, str.maketrans("abcdefgh", "fcahbged")) == y, 0.3 + 0.7 * 8, 0.3).prod(1)
+
+
+def correlated_student(rho, freedom):
+    def ratio(x, y):
+        eye = np.eye(x.shape[1])
+        joint = stats.multivariate_t(shape=np.kron([[1, rho], [rho, 1]], eye), df=freedom).logpdf(np.hstack([x, y]))
+        alone = stats.multivariate_t(shape=eye, df=freedom).logpdf
+        return np.exp(joint - alone(x) - alone(y))
+
+    return ratio
+
+
+def rotated_laplace(x, y):
+    y = y @ np.linalg.qr(np.random.default_rng(3001).normal(size=(12, 12))).Q.T
+    alone = (stats.exponnorm.pdf(y, 0.3) + stats.exponnorm.pdf(-y, 0.3)) / 2
+    return (stats.laplace.pdf(y, x, 0.3) / alone).prod(1)
+
+
+def bits(x, y):
+    near_x, near_y = normal(x[..., None], [-1, 1], 0.1), normal(y[..., None], [-1, 1], 0.4)
+    return ((near_x * near_y).mean(2) / near_x.mean(2) / near_y.mean(2)).prod(1)
+
+
+def rounded(x, y):
+    def mass(mean, scale):
+        return stats.norm.cdf(y + 1, mean, scale) - stats.norm.cdf(y, mean, scale)
+
+    return (mass(x, 0.3) / mass(0, 1.09**0.5)).prod(1)
+
+
 RATIOS = {
+    "boxes-8": lambda x, y: additive(0.4)(x, y).prod(1),
+    "steered-6": steered,
+    "letters-6": letters,
+    "student-8": correlated_student(np.sqrt(1 - np.exp(-0.75)), 3),
+    "student-t-32": correlated_student(0.7, 1),
+    "rotated-laplace-12": rotated_laplace,
+    "exposures-10": lambda x, y: (stats.poisson.pmf(y, 8 * x) / stats.geom.pmf(y + 1, 1 / 9)).prod(1),
+    "phases-4": lambda x, y: (2 * np.pi * stats.vonmises.pdf(y - x, 8)).prod(1),
+    "bits-32": bits,
+    "rounded-6": rounded,
+    "one-sign-12": lambda x, y: (correlated(*12 * [0.8])(x, y) + correlated(*12 * [-0.8])(x, y)) / 2,
     "delay": lambda x, y: (stats.expon.pdf(y - x, scale=0.3) / stats.exponnorm.pdf(y, 0.3)).prod(1),
     "1v1-normal-0.75": correlated(0.75),
     "1v1-additive-0.1": additive(0.1),
