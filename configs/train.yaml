@@ -3,7 +3,7 @@ defaults:
   - _self_
   - hydra: mine
   - data: task
-  - estimator: critic
+  - estimator: auto
   - encoder: auto
   - bound: mine
   - preset: default

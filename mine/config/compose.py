@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
@@ -15,8 +15,10 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
 from mine.config.overrides import quote
-from mine.config.settings import Settings
+from mine.config.settings import Frozen, Settings
 from mine.errors import InputError
+
+Group = TypeVar("Group", bound=Frozen)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package, and a checkout beside it.
@@ -56,8 +58,20 @@ def validate(config: DictConfig | Mapping[str, Any]) -> Settings:
     except OmegaConfBaseException as error:
         raise InputError(f"The config cannot be resolved: {error}") from None
     except ValidationError as error:
-        problems = [f"  {_key(problem['loc'], config)}: {_explain(problem)}" for problem in error.errors()]
-        raise InputError("\n".join(["The config is not valid:", *problems])) from None
+        raise _invalid(error, config) from None
+
+
+def validate_group(kind: type[Group], name: str, values: Mapping[str, Any]) -> Group:
+    """For the keys of a group that `Settings` leaves to their owner."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise _invalid(error, values, f"{name}.") from None
+
+
+def _invalid(error: ValidationError, config: Any, prefix: str = "") -> InputError:
+    problems = [f"  {prefix}{_key(problem['loc'], config)}: {_explain(problem)}" for problem in error.errors()]
+    return InputError("\n".join(["The config is not valid:", *problems]))
 
 
 def _without_hydra(config: DictConfig) -> DictConfig:

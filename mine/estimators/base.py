@@ -1,6 +1,6 @@
 """What an estimator is: it fits on the training rows of each split, and then scores pairs of rows that it never saw.
 
-The scores become a Donsker-Varadhan bound, with its interval, test and warnings, whatever made them. To add one,
+The scores become an estimate, with its interval, test and warnings, whatever made them. To add one,
 give `mine/estimators/NAME/` a class `ESTIMATOR`, and write `configs/estimator/NAME.yaml`.
 """
 
@@ -8,18 +8,22 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from hydra.utils import get_object
 
-from mine.config.settings import Settings
+from mine.config.compose import validate_group
+from mine.config.settings import Frozen, Settings
 from mine.data.splits import Fold
 from mine.data.variables import Pairs
 from mine.errors import InputError, Notice
+from mine.statistics.best import Route
 from mine.statistics.blocks import Blocking, Score
 from mine.statistics.diagnostics import Curves
 from mine.training.runtime import Runtime
+
+Own = TypeVar("Own", bound=Frozen)
 
 
 class Split(NamedTuple):
@@ -58,6 +62,8 @@ class Fit:
     gaussian_mi: Sequence[float] = ()  # the linear-Gaussian estimate on each split's test rows
     critic: SavedCritic | None = None
     winners: Sequence[str] = ()  # if it chose among models: the name of each one that it kept
+    is_flexible: bool = False  # a network, which more rows would still improve
+    is_unresolved: bool = False  # the dependence is sharper than the model
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,17 @@ class Estimator(ABC):
     """Its own keys are those of `settings.estimator`. It hands on the values that a stage needs, never the whole."""
 
     settings: Settings
+
+    is_bound: ClassVar[bool] = True  # or else its scores are log ratios of normalised densities, and count as they are
+    aims_at_truth: ClassVar[bool] = False  # whether the result gets a best estimate
+
+    @property
+    def name(self) -> str:
+        """Of what gives `mi`."""
+        return self.settings.estimator.name
+
+    def own_settings(self, kind: type[Own]) -> Own:
+        return validate_group(kind, "estimator", self.settings.estimator.model_extra or {})
 
     @abstractmethod
     def fit(self, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Fit:
@@ -75,7 +92,11 @@ class Estimator(ABC):
 
     def describe(self, pairs: Pairs) -> str:
         """A line for the user, before the fit."""
-        return f"Estimator: {self.settings.estimator.name}."
+        return f"Estimator: {self.name}."
+
+    def second_opinion(self, pairs: Pairs, found: Route) -> "Estimator | None":
+        """An estimator that may find more than this one `found`. It serves the best estimate alone."""
+        return None
 
     def is_bound_by_arithmetic(self, pairs: Pairs) -> bool:
         """Whether a step is so much work that several devices had better share one split's batches than idle."""

@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from mine.cluster.ranks import Ranks
 from mine.cluster.signals import stop
 from mine.data.variables import Pairs, Table
 from mine.errors import Notice
 from mine.estimators.base import Estimator, SavedCritic, Split
 from mine.health.summaries import joined
+from mine.statistics.best import Route
 from mine.statistics.diagnostics import Curves
-from mine.statistics.held_out import FoldScores, score_held_out, zero_scores
+from mine.statistics.held_out import FoldScores, score_held_out, score_seen, zero_scores
+from mine.statistics.inference import StandardError
 from mine.statistics.warnings import saturation
 from mine.training.runtime import Runtime
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A held-out bound, or one less another."""
+    """A held-out estimate, or one less another."""
 
     folds: Sequence[FoldScores]
     gaussian_mi: Sequence[float]  # whose mean is the linear-Gaussian estimate; empty if there is none
@@ -27,7 +31,25 @@ class Estimate:
     health: dict[str, Any] = field(default_factory=dict)
     critic: SavedCritic | None = None
     winners: Sequence[str] = ()
+    seen: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # some training rows, and their scores
+    is_flexible: bool = False
+    is_unresolved: bool = False
     less: "Estimate | None" = None
+
+    def route(self, units: np.ndarray) -> Route:
+        """`units` (N,) says which rows depend on each other."""
+        rows, pointwise, influence = (
+            np.concatenate([getattr(fold, name) for fold in self.folds]) for name in ("rows", "pointwise", "influence")
+        )
+        gap = 0.0
+        if self.seen:
+            # A row's own held-out score, where it has one, takes the luck of that row out of the difference.
+            held_out = np.full(len(units), pointwise.mean())
+            held_out[rows] = pointwise
+            gap = float(np.concatenate([scores - held_out[own] for own, scores in self.seen]).mean())
+        value, codes = float(pointwise.mean()), {warning.code for warning in self.warnings}
+        reach = StandardError(influence, units[rows]).interval(0.0)[1]
+        return Route(value, reach, gap, self.is_flexible, self.is_unresolved, frozenset(codes))
 
 
 def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs: Pairs, runtime: Runtime) -> Estimate:
@@ -39,7 +61,7 @@ def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs
     folds = [fold for part in parts for fold in part.folds]
     health = joined([part.health for part in parts], max)
     warnings = [
-        *(saturation(folds, pairs) if folds else ()),
+        *(saturation(folds, pairs) if folds and estimator.is_bound else ()),
         *{warning.code: warning for part in parts for warning in part.warnings}.values(),
         *(Notice(warning["code"], warning["message"]) for warning in health.get("warnings", ())),
     ]
@@ -52,6 +74,9 @@ def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs
         health,
         critics[0].joined(critics[1:]) if critics else None,
         [winner for part in parts for winner in part.winners],
+        [own for part in parts for own in part.seen],
+        any(part.is_flexible for part in parts),
+        any(part.is_unresolved for part in parts),
     )
 
 
@@ -63,6 +88,8 @@ def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, 
         fit = estimator.fit(pairs, splits, runtime)
         if not runtime.ranks.is_first:
             return None
-        folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, [split.test for split in splits])
+        tests, trains = [split.test for split in splits], [split.train for split in splits]
+        folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, tests, estimator.is_bound)
+        seen = [score_seen(fit.score, trains, folds)] if estimator.aims_at_truth else []
     critic = fit.critic and fit.critic.normalised([fold.log_partition for fold in folds])
-    return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic, fit.winners)
+    return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic, fit.winners, seen, fit.is_flexible, fit.is_unresolved)

@@ -22,7 +22,11 @@ class AddedKey(NamedTuple):
 
 # A new config key gets a line here, and no stored file changes. A job that lacks the key goes on with `before`.
 ADDED_KEYS = {
-    "estimator.name": AddedKey("critic", "critic"),
+    "estimator.name": AddedKey("critic", "auto"),
+    "estimator.mixtures": AddedKey(True, True),
+    "estimator.hidden": AddedKey([96, 96, 96], [96, 96, 96]),
+    "estimator.weight_decay": AddedKey(0.2, 0.2),
+    "estimator.negatives": AddedKey(256, 256),
     "parallel": AddedKey("batches", "auto"),
     "preprocessing.screen": AddedKey(True, True),
     "preprocessing.start": AddedKey(True, True),

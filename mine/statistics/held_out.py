@@ -4,6 +4,9 @@
 
 The weight w is 1 for independent rows i and j. One typical true pair joins the sum, so Î cannot exceed the log of the
 number of negatives, which is all that they can certify.
+
+Scores that are log ratios of normalised densities already have Z = 1, and no ceiling. Only a larger Z is then taken
+from them, which shows that they claim too much.
 """
 
 from collections.abc import Sequence
@@ -17,6 +20,7 @@ from mine.data.variables import Pairs
 from mine.statistics.blocks import Blocking, Score, ScoreBlock, to_host
 
 MIN_UNITS = 8  # independent stretches in a fold, below which leaving out their inner pairs would inflate the bound
+SEEN_ROWS, SEEN_BLOCK = 512, 128  # training rows of a fold that are scored, and how many at a time
 
 
 class FoldScores(NamedTuple):
@@ -39,13 +43,21 @@ class _Sums(NamedTuple):
     squares: np.ndarray  # (1,): Σ (w exp T)²
 
 
-def score_held_out(score: Score, blocking: Blocking, pairs: Pairs, tests: Sequence[np.ndarray]) -> list[FoldScores]:
+def score_held_out(score: Score, blocking: Blocking, pairs: Pairs, tests: Sequence[np.ndarray], is_bound: bool = True) -> list[FoldScores]:
     """`tests` are each fold's test rows."""
     neighbours = [_neighbours(pairs, test) for test in tests]
     sums: list[list[_Sums]] = [[] for _ in tests]
     for block in blocking.blocks(score, tests):
         sums[block.fold].append(_sum_block(block, neighbours[block.fold]))
-    return [_pool(own) for own in sums]
+    return [_pool(own, is_bound) for own in sums]
+
+
+def score_seen(score: Score, trains: Sequence[np.ndarray], folds: Sequence[FoldScores]) -> tuple[np.ndarray, np.ndarray]:
+    """Some training rows of each fold, and their scores on the scale of that fold's `pointwise`."""
+    rows = np.stack([own[: min(SEEN_ROWS, *map(len, trains))] for own in trains])
+    parts = np.array_split(rows, -(-rows.shape[1] // SEEN_BLOCK), 1)
+    scores = torch.cat([torch.as_tensor(score(part)).diagonal(dim1=1, dim2=2) for part in parts], 1)
+    return rows.ravel(), (scores.cpu().numpy() - [[fold.log_partition] for fold in folds]).ravel()
 
 
 def by_row(folds: Sequence[FoldScores], name: str) -> np.ndarray:
@@ -97,10 +109,12 @@ def _sum_block(block: ScoreBlock, neighbours: _Neighbours | None) -> _Sums:
     return _Sums(block.rows, *to_host(parts))
 
 
-def _pool(blocks: list[_Sums]) -> FoldScores:
+def _pool(blocks: list[_Sums], is_bound: bool) -> FoldScores:
     rows, true, mismatched, mass, weight = (np.concatenate(parts) for parts in list(zip(*blocks, strict=True))[:5])
-    typical = np.exp(true.mean())
+    typical = np.exp(true.mean()) if is_bound else 1.0
     total, count = mass.sum() + typical, weight.sum() + 1
+    if not is_bound and total < count:
+        total, mass = count, weight
     log_partition = float(np.log(total / count))
     pointwise = true - log_partition
     # A row enters the partition sum twice, by its x and by its y.

@@ -50,11 +50,11 @@ def _hidden_entropy(label: np.ndarray, folds: Sequence[FoldScores]) -> float:
     return within_folds(np.random.default_rng(0).permutation(label)) - within_folds(label)
 
 
-def undertraining(recent_gain: float) -> list[Notice]:
+def undertraining(recent_gain: float, curve: str = "bound") -> list[Notice]:
     if recent_gain <= STILL_RISING:
         return []
     message = (
-        f"Training reached training.max_steps while the bound was still rising, by {recent_gain:.2f} nats in the last "
+        f"Training reached training.max_steps while the {curve} was still rising, by {recent_gain:.2f} nats in the last "
         "quarter, so the estimate is probably low. Raise training.max_steps, or use a slower preset."
     )
     return [Notice("undertrained", message)]

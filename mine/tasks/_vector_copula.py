@@ -15,7 +15,7 @@ NORMAL = gaussian(DIM, 0.7)
 
 def tail_sums(values: np.ndarray) -> np.ndarray:
     """Column j becomes Σᵢ₌ⱼ vᵢ / i, counting from 1."""
-    return np.cumsum((values / np.arange(1, DIM + 1))[:, ::-1], 1)[:, ::-1]
+    return values / np.arange(1, DIM + 1) @ np.tri(DIM)
 
 
 TASKS = [

@@ -13,7 +13,7 @@ from mine.health.callback import GradientHealth
 from mine.statistics.diagnostics import Curves
 from mine.training.batches import Batches, RowOrder, Rows
 from mine.training.isolation import quiet_lightning
-from mine.training.module import MINE
+from mine.training.module import Trainable
 from mine.training.progress import Progress
 from mine.training.runtime import Runtime, math_mode
 from mine.training.selection import Selection, Validate
@@ -34,7 +34,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    module: MINE,
+    module: Trainable,
     inputs: tuple[Rows, Rows],
     folds: Sequence[Fold],
     validate: Validate,
@@ -42,6 +42,7 @@ def train(
     runtime: Runtime,
     *,
     title: str = "Training",
+    curve: str = "bound",  # what the logger calls the value that is raised
     compile: bool = False,
     left_out: Sequence[bool] = (),
     preprocessing: Any = None,
@@ -58,7 +59,7 @@ def train(
         states = {name: part.state_dict() for name, part in parts.items()}
         return Checkpoint(**states, optimizer=trainer.optimizers[0].state_dict(), preprocessing=preprocessing)
 
-    progress = Progress(selection, settings.max_steps, title, runtime.progress, swapped)
+    progress = Progress(selection, settings.max_steps, title, curve, runtime.progress, swapped)
     callbacks = [_StepSetup(selection, runtime, saved), health, selection, progress]
     if checkpoints:
         callbacks.append(checkpoints.callback(snapshot))
@@ -101,7 +102,7 @@ class _StepSetup(Callback):
 
 
 def _selection(
-    module: MINE, validate: Validate, folds: Sequence[Fold], settings: TrainingSettings, left_out: Sequence[bool]
+    module: Trainable, validate: Validate, folds: Sequence[Fold], settings: TrainingSettings, left_out: Sequence[bool]
 ) -> Selection:
     stopping = [Stopping(settings.patience, LUCK / min(len(fold.validation), MAX_VALIDATION_ROWS)) for fold in folds]
     for own, is_left_out in zip(stopping, left_out, strict=False):
@@ -127,7 +128,7 @@ def _trainer(runtime: Runtime, callbacks: list[Callback], log_every: int) -> Tra
     )
 
 
-def _run(trainer: Trainer, module: MINE, batches: Batches) -> None:
+def _run(trainer: Trainer, module: Trainable, batches: Batches) -> None:
     try:
         trainer.fit(module, batches)
     except SystemExit as leaving:  # Lightning turns Ctrl-C into an exit, which would end the caller's interpreter

@@ -18,7 +18,13 @@ from mine.nn.row_mask import checked_mask, only_rows
 _OWN_MODULES = "own_modules"  # in a checkpoint: the arguments that were modules, and so are not among its values
 
 
-class MINE(LightningModule):
+class Trainable(LightningModule):
+    """What `fit.train` takes. Its step returns the `loss`, and as `mi` what each copy of `critic` is to raise."""
+
+    critic: nn.Module
+
+
+class MINE(Trainable):
     """Trains a critic on batches (x, y), from any DataLoader that shuffles. Values are in nats.
 
     It logs `train/mi`, the bound on each batch, and `val/mi` and `test/mi`, the Donsker-Varadhan bound with one

@@ -16,9 +16,9 @@ from mine.training.selection import Selection
 class Progress(Callback):
     """Curves are means over the folds. Nothing is read from the device between validations."""
 
-    def __init__(self, selection: Selection, max_steps: int, title: str, show_bar: bool, swapped: bool) -> None:
+    def __init__(self, selection: Selection, max_steps: int, title: str, curve: str, show_bar: bool, swapped: bool) -> None:
         self._selection, self._max_steps, self._title, self._show_bar = selection, max_steps, title, show_bar
-        self._swapped = swapped
+        self._curve, self._swapped = curve, swapped
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._bar = tqdm(
@@ -50,7 +50,8 @@ class Progress(Callback):
         validation = float(np.mean(np.array(curves.validation[-1], float)))
         self._bar.set_postfix_str(f"validation {validation:.3f} nats", refresh=False)
         if trainer.logger and trainer.is_global_zero:
-            metrics = {"bound/validation": validation, "bound/training": curves.training[-1], **self._states()}
+            metrics = {f"{self._curve}/validation": validation, f"{self._curve}/training": curves.training[-1]}
+            metrics |= self._states()
             trainer.logger.log_metrics({key: value for key, value in metrics.items() if value is not None}, step)
 
     def _states(self) -> dict[str, float]:

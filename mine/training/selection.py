@@ -11,7 +11,7 @@ from lightning.pytorch import Callback, Trainer
 
 from mine.nn.layers import tensors_of_copy
 from mine.statistics.diagnostics import Curves
-from mine.training.module import MINE
+from mine.training.module import Trainable
 from mine.training.stopping import Stopping, ValidationBound
 
 MEMORY = 0.15  # the average reaches back over about this share of the steps so far
@@ -22,7 +22,7 @@ Validate = Callable[[Any], list[ValidationBound]]  # from a critic to the bound 
 class Selection(Callback):
     def __init__(
         self,
-        module: MINE,
+        module: Trainable,
         validate: Validate,
         stopping: Sequence[Stopping],
         max_steps: int,

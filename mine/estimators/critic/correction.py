@@ -58,6 +58,7 @@ def joined(first: Trained, second: Trained) -> Trained:
         curves=first.curves.followed_by(second.curves),
         recent_gain=max(first.recent_gain, second.recent_gain),
         health=summaries.joined([first.health, second.health]),
+        has_improved=first.has_improved or second.has_improved,
         bounds=list(map(max, first.bounds, second.bounds)),
     )
 

@@ -105,6 +105,7 @@ class CriticEstimator(Estimator):
             maps.gaussian_mi,
             FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]),
             [choice.name for choice in choices],
+            is_flexible=trained.has_improved,
         )
 
     def check(self, pairs: Pairs) -> None:

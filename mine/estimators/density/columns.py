@@ -1,0 +1,118 @@
+"""Any two variables as what the density models take: a context, and a target whose numbers have a density."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mine.data.variables import Table, Variable
+from mine.estimators.critic.baselines.features import LinearMap, summaries
+
+MAX_COLUMNS = 64  # of a side. A wider one is narrowed
+COMPONENTS, DIRECTIONS = 256, 32  # principal components of a wide side, and the directions among them that are kept
+MAX_CLASSES = 512  # of all of a side's categorical columns. The rarest of each are merged
+FEW_VALUES = 20  # whole numbers with more values than this are modelled as numbers
+TIE_ROWS = 2048  # enough to tell how tied a side is
+
+
+class Columns(NamedTuple):
+    numbers: Tensor  # (..., D) float64
+    codes: Tensor  # (..., C) int64
+
+    def unsqueeze(self, axis: int) -> "Columns":
+        return Columns(self.numbers.unsqueeze(axis), self.codes.unsqueeze(axis))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One side's rows as `Columns`, as fitted on one split's training rows."""
+
+    variable: Variable
+    device: torch.device
+    narrowing: LinearMap | None = None
+    recodings: tuple[np.ndarray, ...] = ()  # for each categorical column, from its codes to the merged ones
+    ties: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # for each numeric column: values, and their cells (2, values)
+
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return tuple(int(recoding.max()) + 1 for recoding in self.recodings)
+
+    def __call__(self, rows: np.ndarray) -> Columns:
+        numbers, codes = self._numbers(rows), np.empty((len(rows), len(self.recodings)), np.int64)
+        for at, recoding in enumerate(self.recodings):
+            assert isinstance(self.variable, Table)
+            codes[:, at] = recoding[self.variable.codes[rows, at]]
+        rng = np.random.default_rng(int(rows.sum()))  # the same after a resume
+        for column, (values, cells) in zip(numbers.T, self.ties, strict=False):
+            tied = np.isin(column, values)
+            column[tied] = rng.uniform(*cells[:, values.searchsorted(column[tied])])
+        return Columns(torch.from_numpy(numbers).to(self.device), torch.from_numpy(codes).to(self.device))
+
+    def _numbers(self, rows: np.ndarray) -> np.ndarray:
+        if self.narrowing:
+            return self.narrowing(self.variable, rows).double().numpy()
+        assert isinstance(self.variable, Table)
+        return np.array(self.variable.codes[rows] if _is_count(self.variable) else self.variable.numeric[rows], float)
+
+    @classmethod
+    def fit(cls, variable: Variable, other: Variable, rows: np.ndarray, device: torch.device) -> Self:
+        if is_wide(variable):
+            return cls(variable, device, _narrowing(variable, other, rows))
+        assert isinstance(variable, Table)
+        columns = [] if _is_count(variable) else list(zip(variable.codes[rows].T, variable.categories, strict=True))
+        recodings = (_merging(codes, len(names), MAX_CLASSES // len(columns)) for codes, names in columns)
+        return cls(variable, device, recodings=tuple(recodings))
+
+    def dequantised(self, rows: np.ndarray) -> "Reader":
+        """A tied value has no density, so it is spread evenly over its cell. That can be undone, and keeps the MI."""
+        ties = tuple(map(_ties, self._numbers(rows).T))
+        return Reader(self.variable, self.device, self.narrowing, self.recodings, ties)
+
+
+def is_wide(variable: Variable) -> bool:
+    return _width(variable) > MAX_COLUMNS
+
+
+def is_better_target(x: Variable, y: Variable) -> bool:
+    """Whether to model x given y. The narrower side is easier to model, and then the one with fewer ties."""
+
+    def difficulty(side: Variable) -> tuple[float, bool]:
+        if not isinstance(side, Table) or is_wide(side):
+            return _width(side), False
+        numbers = side.codes[:TIE_ROWS] if _is_count(side) else np.asarray(side.numeric[:TIE_ROWS])
+        return _width(side), any(len(np.unique(column)) < len(column) / 2 for column in numbers.T)
+
+    return difficulty(x) < difficulty(y)
+
+
+def _width(variable: Variable) -> float:
+    return len(variable.numeric_names) + len(variable.categories) if isinstance(variable, Table) else np.inf
+
+
+def _is_count(table: Table) -> bool:
+    return table.ordered and len(table.categories[0]) > FEW_VALUES
+
+
+def _merging(codes: np.ndarray, classes: int, most: int) -> np.ndarray:
+    return np.argsort(np.argsort(-np.bincount(codes, minlength=classes), kind="stable")).clip(max=most - 1)
+
+
+def _ties(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A cell reaches halfway to the next value on either side."""
+    values, counts = np.unique(column, return_counts=True)
+    gaps = np.pad(np.diff(values), 1, "edge") if len(values) > 1 else np.ones(2)
+    return values[counts > 1], np.stack([values - gaps[:-1] / 2, values + gaps[1:] / 2])[:, counts > 1]
+
+
+def _narrowing(variable: Variable, other: Variable, rows: np.ndarray) -> LinearMap:
+    """The directions of `variable` that correlate most with `other`."""
+    most = max(1, min(COMPONENTS, len(rows) // 16))
+    (fitted, own), (_, theirs) = (
+        LinearMap.principal(side, summaries(side)[0], rows, most, by_column=isinstance(side, Table))
+        for side in (variable, other)
+    )
+    scale = own.std(0)
+    directions = torch.linalg.svd((own / scale).T @ (theirs / theirs.std(0))).U[:, :DIRECTIONS]
+    return fitted.then(directions / scale[:, None])

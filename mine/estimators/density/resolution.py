@@ -1,0 +1,45 @@
+"""Whether what a model takes for noise is not noise.
+
+If q(y | x) is right, the slope ∂ ln q(y | x) / ∂y has mean 0 at every x, so those of two rows with nearly the same x are
+unrelated. If y is a function of x that q has drawn too coarsely, they point the same way.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from mine.estimators.density.closed_form import Model
+from mine.estimators.density.network import DensityNetwork
+
+if TYPE_CHECKING:
+    from mine.estimators.density.choice import Read
+
+ROWS, CHECKED_ROWS = 8192, 1024  # among which neighbours are sought, and for how many of them
+AGREEMENT = 0.5  # a correlation of signs. A model with this much has missed about 0.6 nats
+
+
+def leaves_structure(network: DensityNetwork, models: Sequence[Model | None], reads: Sequence["Read"]) -> list[bool]:
+    """For each split, from its training rows. None stands for the network."""
+    if not (reads[0].x.shape[1] and network.dim):
+        return [False] * len(reads)
+    x, y = (torch.stack([getattr(read, name)[:ROWS] for read in reads]) for name in ("x_inputs", "y_inputs"))
+    with torch.enable_grad():
+        (slopes,) = torch.autograd.grad(network.conditional(x, y.requires_grad_()).sum(), y)
+        found = [_slopes(model, read) if model else own for model, read, own in zip(models, reads, slopes[..., : network.dim], strict=True)]
+    return [_agreement(features, own) > AGREEMENT for features, own in zip(x[..., : network.features], found, strict=True)]
+
+
+def _slopes(model: Model, read: "Read") -> Tensor:
+    y = read.y[:ROWS].clone().requires_grad_()
+    return torch.autograd.grad(model.conditional(read.x[:ROWS], y).sum(), y)[0]
+
+
+def _agreement(features: Tensor, slopes: Tensor) -> float:
+    """The largest correlation, over the columns, between the sign of a row's slope and that of its neighbour's."""
+    features = features.double()
+    nearest = torch.cdist(features[:CHECKED_ROWS], features).fill_diagonal_(torch.inf).argmin(1)
+    signs = slopes.sign() - slopes.sign().mean(0)
+    correlations = (signs[:CHECKED_ROWS] * signs[nearest]).mean(0) / signs.square().mean(0).clamp(min=0.1)
+    return float(correlations.max()) - 2 / len(nearest) ** 0.5  # less what chance would give
