@@ -41,23 +41,30 @@ class Estimate:
         rows, pointwise, influence = (
             np.concatenate([getattr(fold, name) for fold in self.folds]) for name in ("rows", "pointwise", "influence")
         )
-        gap = 0.0
-        if self.seen:
-            # A row's own held-out score, where it has one, takes the luck of that row out of the difference.
-            held_out = np.full(len(units), pointwise.mean())
-            held_out[rows] = pointwise
-            gap = float(np.concatenate([scores - held_out[own] for own, scores in self.seen]).mean())
-        value, codes = float(pointwise.mean()), {warning.code for warning in self.warnings}
-        reach = StandardError(influence, units[rows]).interval(0.0)[1]
-        return Route(value, reach, gap, self.is_flexible, self.is_unresolved, frozenset(codes))
+        held_out, seen = np.full((2, len(units)), np.nan)
+        held_out[rows] = pointwise
+        for own, scores in self.seen:
+            seen[own] = scores
+        # Against the same row's held-out score, which takes the luck of that row out of the difference.
+        gaps = (seen - held_out)[np.isfinite(seen - held_out)]
+        gap = float(gaps.mean()) if len(gaps) else 0.0
+        # Rows that no split tests still steady the mean.
+        values = np.where(np.isnan(held_out), seen - gap, held_out)
+        moves = values.copy()
+        moves[rows] += influence - pointwise + pointwise.mean() - influence.mean()
+        known = np.isfinite(values)
+        reach = StandardError(moves[known], units[known]).interval(0.0)[1]
+        codes = frozenset(warning.code for warning in self.warnings)
+        return Route(float(values[known].mean()), reach, gap, self.is_flexible, self.is_unresolved, codes)
 
 
 def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs: Pairs, runtime: Runtime) -> Estimate:
     """The `ranks` take a share of the splits each. Those of the `runtime` fit every split together."""
     if any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y)):
         return Estimate([zero_scores(split.test) for split in splits], gaussian_mi=[0.0])
-    own = ranks.share(splits)
-    parts = [part for part in ranks.gather(lambda: _fit_and_score(estimator, own, pairs, runtime)) if part]
+    own, is_tested = ranks.share(splits), np.zeros(len(pairs), bool)
+    is_tested[np.concatenate([split.test for split in splits])] = True
+    parts = [part for part in ranks.gather(lambda: _fit_and_score(estimator, own, pairs, runtime, is_tested)) if part]
     folds = [fold for part in parts for fold in part.folds]
     health = joined([part.health for part in parts], max)
     warnings = [
@@ -80,7 +87,7 @@ def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs
     )
 
 
-def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, runtime: Runtime) -> Estimate | None:
+def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, runtime: Runtime, is_tested: np.ndarray) -> Estimate | None:
     if not splits:
         return None
     # Only training has anything to save, and it asks signals to wait. Of ranks that fit together, the first stops all.
@@ -90,6 +97,6 @@ def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, 
             return None
         tests, trains = [split.test for split in splits], [split.train for split in splits]
         folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, tests, estimator.is_bound)
-        seen = [score_seen(fit.score, trains, folds)] if estimator.aims_at_truth else []
+        seen = [score_seen(fit.score, trains, folds, is_tested)] if estimator.aims_at_truth else []
     critic = fit.critic and fit.critic.normalised([fold.log_partition for fold in folds])
     return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic, fit.winners, seen, fit.is_flexible, fit.is_unresolved)

@@ -20,7 +20,7 @@ from mine.data.variables import Pairs
 from mine.statistics.blocks import Blocking, Score, ScoreBlock, to_host
 
 MIN_UNITS = 8  # independent stretches in a fold, below which leaving out their inner pairs would inflate the bound
-SEEN_ROWS, SEEN_BLOCK = 512, 128  # training rows of a fold that are scored, and how many at a time
+SEEN_TESTED, SEEN_UNTESTED, SEEN_BLOCK = 768, 4096, 64  # training rows of a fold that are scored, and at a time
 
 
 class FoldScores(NamedTuple):
@@ -52,9 +52,17 @@ def score_held_out(score: Score, blocking: Blocking, pairs: Pairs, tests: Sequen
     return [_pool(own, is_bound) for own in sums]
 
 
-def score_seen(score: Score, trains: Sequence[np.ndarray], folds: Sequence[FoldScores]) -> tuple[np.ndarray, np.ndarray]:
-    """Some training rows of each fold, and their scores on the scale of that fold's `pointwise`."""
-    rows = np.stack([own[: min(SEEN_ROWS, *map(len, trains))] for own in trains])
+def score_seen(
+    score: Score, trains: Sequence[np.ndarray], folds: Sequence[FoldScores], is_tested: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some training rows of each fold, and their scores on the scale of that fold's `pointwise`.
+
+    `is_tested` (N,) marks the test rows of all splits. A few of those show what training on a row adds to its score.
+    """
+    rng = np.random.default_rng(0)
+    shuffled = [rng.permutation(own) for own in trains]
+    chosen = [np.r_[own[is_tested[own]][:SEEN_TESTED], own[~is_tested[own]][:SEEN_UNTESTED]] for own in shuffled]
+    rows = np.stack([own[: min(map(len, chosen))] for own in chosen])
     parts = np.array_split(rows, -(-rows.shape[1] // SEEN_BLOCK), 1)
     scores = torch.cat([torch.as_tensor(score(part)).diagonal(dim1=1, dim2=2) for part in parts], 1)
     return rows.ravel(), (scores.cpu().numpy() - [[fold.log_partition] for fold in folds]).ravel()

@@ -37,7 +37,8 @@ class StudentMixture:
 
     def distances(self, values: Tensor) -> Tensor:
         """(N, D) -> (K, N): squared, in each component's own units."""
-        return ((values - self.means[:, None]) @ inverse(self.lower).mT).square().sum(-1)
+        each = zip(inverse(self.lower), self.means, strict=True)  # one at a time, which stays in the cache
+        return torch.stack([(whitening @ (values - mean).T).square().sum(0) for whitening, mean in each])
 
     def log_terms(self, distances: Tensor, freedom: float | None = None) -> Tensor:
         """(K, ...): ln πₖ t(z; μₖ, Σₖ, ν)."""
@@ -52,6 +53,7 @@ class StudentMixture:
     @classmethod
     def fit(cls, values: Tensor, held: Tensor, rng: np.random.Generator) -> "StudentMixture":
         """With as many components as suit the `held` rows."""
+        values = values.T.contiguous().T  # sums over few columns are quickest in this layout
         best, likelihood = cls._fit(values, held, 1, rng)
         for size in SIZES[1:]:
             if size * ROWS_A_COLUMN * (values.shape[1] + 2) > len(values):
@@ -102,10 +104,11 @@ class StudentMixture:
         """`shares` (K, N) of each row, and its `weights` in the moments. Dividing by their sum converges soonest."""
         totals = weights.sum(1, keepdim=True).clamp(min=1e-100)
         means = weights @ values / totals
-        spread = (values - means[:, None]) * (weights / totals).sqrt()[..., None]
+        spreads = ((values - mean).T * own for mean, own in zip(means, (weights / totals).sqrt(), strict=True))
+        scatter = torch.stack([spread @ spread.T for spread in spreads])
         counts = shares.sum(1)
         counts = counts.where(counts > values.shape[1] + 2, 1e-100)  # fewer rows than columns would make a spike
-        return cls((counts / counts.sum()).log(), means, cholesky(spread.mT @ spread), freedom)
+        return cls((counts / counts.sum()).log(), means, cholesky(scatter), freedom)
 
 
 @dataclass(frozen=True)
