@@ -15,12 +15,14 @@ from mine.config.settings import Settings
 from mine.data.splits import make_folds
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError
-from mine.estimators.base import Split, make_estimator
+from mine.estimators.base import Estimator, Split, make_estimator
 from mine.estimators.cross_fit import Estimate, cross_fit
 from mine.estimators.difference import difference, terms, with_predictions
 from mine.estimators.pretrained import through_backbones
+from mine.estimators.routes import with_routes
 from mine.reporting.names import side_names
 from mine.result import Result
+from mine.statistics.best import Best, best_estimate
 from mine.statistics.blocks import Blocking
 from mine.statistics.conditional import ConditionalTest, conditional_test
 from mine.statistics.diagnostics import ScoreHistogram
@@ -59,11 +61,14 @@ def run(
     is_heavy = ranks.size > len(splits) and estimator.is_bound_by_arithmetic(asked[0])
     shares_batches = is_heavy if settings.parallel == "auto" else settings.parallel == "batches"
     runtime = _runtime(settings, ranks, shares_batches, logger, checkpoints)
-    estimate = partial(cross_fit, estimator, splits, ALONE if shares_batches else ranks)
+    sharing = ALONE if shares_batches else ranks
+    estimate = partial(cross_fit, estimator, splits, sharing)
     # No TF32 outside training: sharp scores are small differences of large products.
     with plain_torch(runtime.device), math_mode(runtime.device, tf32=False):
         found = estimate(pairs, runtime) if pairs.given is None else difference(estimate, asked, runtime)
-    return _result(found, test, pairs, settings, time.perf_counter() - started) if ranks.is_first else None
+        if estimator.aims_at_truth and pairs.given is None:
+            found = with_routes(found, estimator, splits, sharing, pairs, runtime)
+    return _result(found, test, pairs, estimator, time.perf_counter() - started) if ranks.is_first else None
 
 
 def describe_estimator(pairs: Pairs, settings: Settings) -> str:
@@ -103,8 +108,8 @@ def _runtime(
     )
 
 
-def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, settings: Settings, seconds: float) -> Result:
-    part = whole.less
+def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, estimator: Estimator, seconds: float) -> Result:
+    part, settings = whole.less, estimator.settings
     pointwise, influence = (
         by_row(whole.folds, name) - (by_row(part.folds, name) if part else 0) for name in ("pointwise", "influence")
     )
@@ -117,7 +122,11 @@ def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, setting
         p_value = test.joined_p_value(raw, error) if test else error.p_value(raw)
     else:
         p_value = _p_value(whole, error.p_value(raw), pairs, settings)
-    doubts = [*(test.warnings if test else ()), *scarcity(error.effective_units, len(pairs))]
+    best = Best(mi, (low, high), []) if estimator.aims_at_truth else None
+    if whole.routes:
+        best = best_estimate(whole.routes, mi, ceiling, estimator.is_bound)
+    doubts = [*(own for found in (best, test) if found for own in found.warnings)]
+    doubts += scarcity(error.effective_units, len(pairs))
     gaussian = [float(np.mean(own.gaussian_mi)) if own.gaussian_mi else np.nan for own in (whole, part) if own]
     series = pd.Series(pointwise, pd.Index(pairs.source_rows, name="row"), name="pointwise_mi")
     return Result(
@@ -143,7 +152,9 @@ def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, setting
         pointwise=series.sort_index() if settings.evaluation.pointwise else None,
         critic=whole.critic,
         device=describe_device(local_device(settings)),
-        estimator=settings.estimator.name,
+        estimator=estimator.name,
+        best_estimate=best.estimate if best else None,
+        best_interval=best.interval if best else None,
         winners=list(whole.winners),
     )
 

@@ -54,6 +54,8 @@ class Result:
     normalized: float | None = field(default=None, repr=False)
     names: dict[str, str] | None = field(default=None, repr=False)
     winners: list[str] | None = field(default=None, repr=False)
+    best_estimate: float | None = None
+    best_interval: tuple[float, float] | None = None  # its top may be inf
 
     @property
     def bits(self) -> float:
@@ -73,6 +75,7 @@ class Result:
         plain = {item.name: getattr(self, item.name) for item in fields(self) if item.name not in _OWN_FILES}
         nested = {
             "interval": list(self.interval),
+            "best_interval": self.best_interval and [end if end < math.inf else None for end in self.best_interval],
             "warnings": [asdict(warning) for warning in self.warnings],
             "curves": asdict(self.curves),
             "scores": asdict(self.scores),
@@ -80,11 +83,13 @@ class Result:
         return {"format_version": FORMAT.version, "units": "nats", "mi": self.mi, "bits": self.bits} | plain | nested
 
     def metrics(self) -> dict[str, float]:
-        """The final values, under their names in MLflow."""
+        """The final values, under their names in MLflow. An open interval has no `best_interval_high`."""
         low, high = self.interval
         values = {"mi": self.mi, "bits": self.bits, "interval_low": low, "interval_high": high, "p_value": self.p_value}
         beside = {"gaussian_mi": self.gaussian_mi, "label_entropy": self.label_entropy, "true_mi": self.true_mi}
-        return values | {name: value for name, value in beside.items() if value is not None}
+        best = (self.best_estimate, *self.best_interval) if self.best_interval else ()
+        beside |= zip(("best_estimate", "best_interval_low", "best_interval_high"), best, strict=False)
+        return values | {name: value for name, value in beside.items() if value is not None and value < math.inf}
 
     def write(self, folder: Path, mlflow_run_id: str | None) -> list[Path]:
         """Writes `result.json` last, so that it vouches for the other files."""
@@ -115,6 +120,8 @@ class Result:
             "pointwise": pd.read_csv(pointwise, index_col=0).iloc[:, 0] if pointwise.exists() else None,
             "critic": _read_critic(folder),
         }
+        if best := record.get("best_interval"):
+            record["best_interval"] = tuple(math.inf if end is None else end for end in best)
         return cls(**{item.name: record[item.name] for item in fields(cls) if item.name in record})
 
 

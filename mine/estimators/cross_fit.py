@@ -35,6 +35,7 @@ class Estimate:
     is_flexible: bool = False
     is_unresolved: bool = False
     less: "Estimate | None" = None
+    routes: Sequence[Route] = ()  # to a best estimate
 
     def route(self, units: np.ndarray) -> Route:
         """`units` (N,) says which rows depend on each other."""
