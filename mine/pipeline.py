@@ -65,9 +65,12 @@ def run(
     estimate = partial(cross_fit, estimator, splits, sharing)
     # No TF32 outside training: sharp scores are small differences of large products.
     with plain_torch(runtime.device), math_mode(runtime.device, tf32=False):
-        found = estimate(pairs, runtime) if pairs.given is None else difference(estimate, asked, runtime)
-        if estimator.aims_at_truth and pairs.given is None:
-            found = with_routes(found, estimator, splits, sharing, pairs, runtime)
+        if pairs.given is not None:
+            found = difference(estimate, asked, runtime, estimator.is_bound)
+        elif estimator.aims_at_truth:
+            found = with_routes(estimate(pairs, runtime), estimator, splits, sharing, pairs, runtime)
+        else:
+            found = estimate(pairs, runtime)
     return _result(found, test, pairs, estimator, time.perf_counter() - started) if ranks.is_first else None
 
 
@@ -153,6 +156,7 @@ def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, estimat
         critic=whole.critic,
         device=describe_device(local_device(settings)),
         estimator=estimator.name,
+        is_bound=estimator.is_bound,
         best_estimate=best.estimate if best else None,
         best_interval=best.interval if best else None,
         winners=list(whole.winners),

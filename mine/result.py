@@ -54,6 +54,7 @@ class Result:
     normalized: float | None = field(default=None, repr=False)
     names: dict[str, str] | None = field(default=None, repr=False)
     winners: list[str] | None = field(default=None, repr=False)
+    is_bound: bool | None = field(default=None, repr=False)
     best_estimate: float | None = None
     best_interval: tuple[float, float] | None = None  # its top may be inf
 

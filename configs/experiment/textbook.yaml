@@ -1,6 +1,7 @@
 # @package _global_
 # MINE as published: a joint critic, one negative a row, raw columns and the last weights.
 defaults:
+  - override /estimator: critic
   - override /critic: joint
 
 bound:

@@ -20,15 +20,14 @@ from mine.health.summaries import joined
 from mine.statistics.residuals import Explained, Residuals
 from mine.training.runtime import Runtime
 
-_NO_BOUND = Notice(
-    "difference_of_bounds",
-    "Conditional information is estimated as a difference of two lower bounds, which is itself no bound: it can be "
-    "too high as well as too low. Check a finding with preset=thorough, which tightens both.",
+_NO_GUARANTEE = (
+    "Conditional information is estimated as a difference of two {}: it can be too high as well as too low. Check a "
+    "finding with preset=thorough, which tightens both."
 )
 _REWORDED = {
-    "saturated": "One of the two bounds is at the limit of what these rows can show, so their difference is "
+    "saturated": "One of the two terms is at the limit of what these rows can show, so their difference is "
     "unreliable. Use more rows, or condition on columns that tell less.",
-    "undertrained": "One of the two bounds was still rising when training ended, so their difference is "
+    "undertrained": "One of the two terms was still rising when training ended, so their difference is "
     "unreliable. Raise training.max_steps, or use a slower preset.",
 }
 
@@ -77,10 +76,12 @@ def terms(pairs: Pairs) -> list[Pairs]:
     raise InputError("`given` needs x or y to be columns, not both images or sequences. Set data.y_kind=table.")
 
 
-def difference(estimate: Callable[[Pairs, Runtime], Estimate], both: Sequence[Pairs], runtime: Runtime) -> Estimate:
+def difference(estimate: Callable[[Pairs, Runtime], Estimate], both: Sequence[Pairs], runtime: Runtime, is_bound: bool) -> Estimate:
     """The folds and curves are the larger term's. No one critic scores the difference."""
     whole = estimate(both[0], runtime)
     part = estimate(both[1], runtime.for_later_fit("given", prefix="given_"))
     messages = {own.code: _REWORDED.get(own.code, own.message) for own in (*part.warnings, *whole.warnings)}
-    warnings = [*(Notice(code, message) for code, message in messages.items()), _NO_BOUND]
+    what = "lower bounds, which is itself no bound" if is_bound else "estimates"
+    messages["difference_of_bounds"] = _NO_GUARANTEE.format(what)
+    warnings = [Notice(code, message) for code, message in messages.items()]
     return replace(whole, warnings=warnings, health=joined([whole.health, part.health]), critic=None, less=part)

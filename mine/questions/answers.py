@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 
 from mine.files import write_atomically
 from mine.questions.plans import Plan, Question
-from mine.reporting.summary import MEASURABLE
+from mine.reporting.summary import AT_LEAST, MEASURABLE, span
 from mine.result import Result
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 LEVEL = 0.05  # of significance
 _NUMBERS = ["mi", "interval_low", "interval_high", "p_value"]
+_LATER = ["normalized", "best_estimate", "best_interval_low", "best_interval_high"]  # last, so that no column moves
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -35,7 +37,11 @@ class Answers:
     def plot(self) -> "Figure":
         from mine.questions.plots import draw  # matplotlib is slow to load
 
-        return draw(self.table, self.title, LEVEL)
+        return draw(self.table, self.title, LEVEL, self._has_best_guess)
+
+    @property
+    def _has_best_guess(self) -> bool:
+        return any(own.best_estimate is not None and not own.conditional for own in self.results.values())
 
     def write(self, folder: Path) -> list[Path]:
         picture = io.BytesIO()
@@ -48,9 +54,13 @@ class Answers:
     def __repr__(self) -> str:
         answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))
         width = max(len("question"), *map(len, answered["question"]))
-        lines = [self.title, f"{'question':<{width}}     nats  95% interval      normalized  p adjusted  notes"]
-        lines += [_line(row, width) for row in answered.to_dict("records")]
+        best = "  best guess  likely range    " * self._has_best_guess
+        lines = [self.title, f"{'question':<{width}}     nats  95% interval    {best}  normalized  p adjusted  notes"]
+        lines += [_line(row, width, self._has_best_guess) for row in answered.to_dict("records")]
         lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
+        if self._has_best_guess:
+            is_bound = all(result.is_bound for result in self.results.values())
+            lines.append("The nats are lower bounds. " * is_bound + "A best guess aims at the truth, with no guarantee.")
         lines += [_last_gain(answered)] if self.is_selection else []
         warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
         lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
@@ -65,18 +75,18 @@ def _last_gain(picks: pd.DataFrame) -> str:
     return "The last pick still adds something." if is_last else f"Nothing more is added after {gaining[-1]!r}."
 
 
-def _line(row: Mapping[Any, Any], width: int) -> str:
+def _line(row: Mapping[Any, Any], width: int, has_best_guess: bool) -> str:
     readings = {
         "none found": row["p_adjusted"] >= LEVEL,
         "found, but too little to measure": row["mi"] < MEASURABLE,
-        "at least": "saturated" in row["warnings"],
+        "at least": bool(AT_LEAST.intersection(row["warnings"].split())),
     }
     reading = next((words for words, holds in readings.items() if holds), "")
     notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
-    numbers = (
-        "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}  {normalized:10.3f}  {p_adjusted:10.2g}".format_map(row)
-    )
-    return f"{row['question']:<{width}}  {numbers}  {notes}".rstrip()
+    cells = [f"{row['question']:<{width}}", "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}".format_map(row)]
+    if has_best_guess:
+        cells.append(f"{row['best_estimate']:10.3f}  {span(row['best_interval_low'], row['best_interval_high']):<16}")
+    return "  ".join([*cells, "{normalized:10.3f}  {p_adjusted:10.2g}".format_map(row), notes]).rstrip()
 
 
 def collect(
@@ -88,7 +98,8 @@ def collect(
     table.insert(len(_NUMBERS) + 1, "p_adjusted", holm(table["p_value"].to_numpy()))
     table["error"] = [errors.get(question.name, "") for question in questions]
     table["rows"] = table["rows"].astype("Int64")
-    table["normalized"] = table.pop("normalized").astype(float)  # last, so that the other columns keep their places
+    for name in _LATER:
+        table[name] = table.pop(name).astype(float)
     if questions[0].lag is not None:
         table.insert(1, "lag", pd.Series([question.lag for question in questions]))
     elif not plan.choose:
@@ -100,8 +111,9 @@ def _row(name: str, result: Result | None) -> dict[str, object]:
     values = result.metrics() if result else dict.fromkeys(_NUMBERS, np.nan)
     codes = " ".join(dict.fromkeys(notice.code for notice in result.warnings)) if result else ""
     numbers = {key: values[key] for key in _NUMBERS}
-    rows, normalized = (result.rows, result.normalized) if result else (None, None)
-    return {"question": name, **numbers, "rows": rows, "warnings": codes, "normalized": normalized}
+    later = (result.normalized, result.best_estimate, *(result.best_interval or ())) if result else ()
+    rows = result.rows if result else None
+    return {"question": name, **numbers, "rows": rows, "warnings": codes, **dict(zip_longest(_LATER, later))}
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

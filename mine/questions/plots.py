@@ -10,19 +10,19 @@ from matplotlib.ticker import MaxNLocator
 from mine.config.durations import UNITS, common_unit
 from mine.reporting.fonts import legible, text_style
 from mine.reporting.names import shortened
-from mine.reporting.plots import BLUE, GREY, ORANGE, NotebookFigure
+from mine.reporting.plots import BLUE, GREEN, GREY, ORANGE, NotebookFigure
 
 MOST_ROWS = 60
 _UNIT_NAMES = {"D": "days", "h": "hours", "min": "minutes", "s": "seconds"}
 
 
-def draw(table: pd.DataFrame, title: str, level: float) -> Figure:
+def draw(table: pd.DataFrame, title: str, level: float, has_best_guess: bool) -> Figure:
     answered = table[table["error"] == ""]
     is_lags = "lag" in table
     shown = answered if is_lags else answered.head(MOST_ROWS)
     figure = NotebookFigure(figsize=(8, 4.5 if is_lags else 1.8 + 0.24 * len(shown)), dpi=110, layout="constrained")
     axes = figure.subplots()
-    (_lags if is_lags else _ranking)(axes, shown, level)
+    (_lags if is_lags else _ranking)(axes, shown if has_best_guess else shown.assign(best_estimate=None), level)
     notes = {f"the first {len(shown)} of {len(answered):,}": len(answered) - len(shown)}
     notes[f"{len(table) - len(answered):,} failed"] = len(table) - len(answered)
     title = textwrap.fill("; ".join([f"{title}, with 95% intervals", *(note for note in notes if notes[note])]), 80)
@@ -49,12 +49,18 @@ def _mark_warnings(axes: Axes, table: pd.DataFrame, across: pd.Series, up: pd.Se
         axes.plot(across[warned], up[warned], "s", color=ORANGE, markersize=12, markerfacecolor="none", label=label)
 
 
+def _mark_best_guesses(axes: Axes, across: pd.Series, up: pd.Series) -> None:
+    if across.notna().any() and up.notna().any():
+        axes.plot(across, up, "x", color=GREEN, label="best guess, with no guarantee")
+
+
 def _ranking(axes: Axes, table: pd.DataFrame, level: float) -> None:
     axes.axvline(0, color=GREY, linewidth=0.5)
     for rows, style in _kinds(table, level):
         axes.hlines(rows.index, rows["interval_low"], rows["interval_high"], color=style["color"])
         axes.plot(rows["mi"], rows.index, "o", **style)  # type: ignore[arg-type]
     _mark_warnings(axes, table, table["mi"], table.index.to_series())
+    _mark_best_guesses(axes, table["best_estimate"], table.index.to_series())
     names = [shortened(name) for name in table["question"]]
     axes.set_yticks(table.index, [legible(name) for name in names], **text_style(*names))
     axes.set(xlabel="nats", ylim=(table.index[-1] + 0.5, -0.5))
@@ -72,5 +78,6 @@ def _lags(axes: Axes, table: pd.DataFrame, level: float) -> None:
     for rows, style in _kinds(table, level):
         axes.plot(rows["lag"], rows["mi"], "o", **style)  # type: ignore[arg-type]
     _mark_warnings(axes, table, table["lag"], table["mi"])
+    _mark_best_guesses(axes, table["lag"], table["best_estimate"])
     axes.set(xlabel=f"lag in {_UNIT_NAMES.get(unit, unit)} (above 0: x comes before y)", ylabel="nats")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

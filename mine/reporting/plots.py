@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mine.reporting.fonts import legible, text_style
-from mine.reporting.summary import headline
+from mine.reporting.summary import has_best_guess, headline, is_bound, span
 
-BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#666666"
+BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#666666"
 
 
 class NotebookFigure(Figure):
@@ -41,7 +41,9 @@ def draw(record: dict[str, Any]) -> Figure:
 
 def _learning(axes: Axes, record: dict[str, Any]) -> None:
     curves = record["curves"]
-    axes.set(title="Learning" + " (of the larger bound)" * record["conditional"], xlabel="step", ylabel="bound, nats")
+    term, height = ("bound", "bound") if is_bound(record) else ("term", "gain in log-likelihood")
+    title = "Learning" + f" (of the larger {term})" * record["conditional"]
+    axes.set(title=title, xlabel="step", ylabel=f"{height}, nats")
     if not curves["steps"]:
         return
     validation = np.array(curves["validation"], float)
@@ -54,7 +56,8 @@ def _folds(axes: Axes, record: dict[str, Any]) -> None:
     estimates = record["fold_estimates"]
     axes.set(title="Held-out estimates", xlabel="fold", ylabel="nats")
     axes.axhspan(*record["interval"], color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
-    axes.axhline(record["mi"], color=BLUE, label="estimate")
+    is_guarantee = is_bound(record) and not record["conditional"]
+    axes.axhline(record["mi"], color=BLUE, label="lower bound" if is_guarantee else "estimate")
     axes.plot(range(1, len(estimates) + 1), estimates, "o", color=BLUE)
     beside = {"true value": ("true_mi", "black", "--"), "linear-Gaussian": ("gaussian_mi", GREY, ":")}
     for label, (key, colour, style) in (beside | {"label entropy": ("label_entropy", ORANGE, "-.")}).items():
@@ -62,6 +65,17 @@ def _folds(axes: Axes, record: dict[str, Any]) -> None:
             axes.axhline(record[key], color=colour, linestyle=style, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.margins(y=0.2)
+    if has_best_guess(record):
+        _best_guess(axes, record["best_estimate"], *record["best_interval"])
+
+
+def _best_guess(axes: Axes, estimate: float, low: float, high: float | None) -> None:
+    """A range with no top runs off the panel."""
+    axes.axhline(estimate, color=GREEN, label=f"best guess, likely {span(low, high)}")
+    band = {"color": GREEN, "alpha": 0.12, "linewidth": 0}
+    if high is None:
+        axes.set_ylim(axes.get_ylim())
+    axes.axhspan(low, axes.get_ylim()[1] if high is None else high, **band)  # type: ignore[arg-type]
 
 
 def _scores(axes: Axes, record: dict[str, Any]) -> None:

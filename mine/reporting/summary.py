@@ -7,34 +7,56 @@ from typing import Any
 
 SIGNIFICANCE = 0.05
 MEASURABLE = 0.00005  # nats. Less prints as 0, yet a test can detect what is too weak to estimate
+AT_LEAST = {"saturated", "falls_short"}  # warnings under which the truth is likely to be well above `mi`
 
 
 def headline(record: dict[str, Any]) -> str:
     """One line, from the contents of `result.json`, that claims no more than was shown."""
     mi = record["mi"]
-    name = "Conditional mutual information (a difference of bounds)" if record["conditional"] else "Mutual information"
+    name = "Conditional mutual information" if record["conditional"] else "Mutual information"
+    if not is_bound(record):
+        name += f" (by estimator={record['estimator']}, no guarantee)"
+    elif record["conditional"]:
+        name += " (a difference of bounds)"
     value = f"{_nats(mi)} nats ({_nats(mi / math.log(2))} bits)"
     if record["p_value"] >= SIGNIFICANCE:
         return f"{name}: none found; the estimate is {value}"
     if mi < MEASURABLE:
         return f"{name}: found, but too little to measure on these rows; the estimate is {value}"
-    is_saturated = any(warning["code"] == "saturated" for warning in record["warnings"])
-    return f"{name}: {'at least ' * (is_saturated and not record['conditional'])}{value}"
+    is_short = any(warning["code"] in AT_LEAST for warning in record["warnings"])
+    return f"{name}: {'at least ' * (is_short and not record['conditional'])}{value}"
+
+
+def is_bound(record: dict[str, Any]) -> bool:
+    """Whether `mi` comes from lower bounds, as it did in every result that does not say."""
+    return record.get("is_bound") is not False
+
+
+def has_best_guess(record: dict[str, Any]) -> bool:
+    """With `given` it only repeats `mi`."""
+    return record.get("best_estimate") is not None and not record["conditional"]
+
+
+def span(low: float, high: float | None) -> str:
+    return f"{low:z.3f} or more" if high is None or high == math.inf else f"{low:z.3f} to {high:z.3f}"
 
 
 def summarise(record: dict[str, Any]) -> str:
     low, high = record["interval"]
-    subject = "this difference" if record["conditional"] else "this lower bound"
+    subject = "this difference" if record["conditional"] else "this lower bound" if is_bound(record) else "this value"
     facts = {
         "95% interval": f"{_nats(low)} to {_nats(high)}, for {subject}",
         "p against independence": f"{record['p_value']:.2g}",
     }
+    if has_best_guess(record):
+        likely = span(*record["best_interval"])
+        facts["Best guess at the truth"] = f"{_nats(record['best_estimate'])}, likely {likely}; no guarantee"
     beside = {"True value": "true_mi", "Linear-Gaussian estimate": "gaussian_mi", "Label entropy": "label_entropy"}
     facts |= {label: _nats(record[key]) for label, key in beside.items() if record[key] is not None}
     if record.get("normalized") is not None:
         facts["Normalized, from 0 to 1"] = f"{record['normalized']:.3f}"
     if winners := Counter(record.get("winners") or ()):
-        facts["Best critic"] = ", ".join(
+        facts["Best critic" if is_bound(record) else "Best model"] = ", ".join(
             f"{name} ({count} of {winners.total()})" for name, count in winners.most_common()
         )
     lines = [headline(record), *(f"  {label:<26}{value}" for label, value in facts.items())]

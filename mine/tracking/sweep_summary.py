@@ -14,9 +14,12 @@ from matplotlib.figure import Figure
 from mlflow.entities import Run
 
 from mine.tracking.labels import QUESTION_TAG, SWEPT_TAG, WARNINGS_TAG
+from mine.tracking.view import best_guess
 
 NUMBERS = ("mi", "interval_low", "interval_high", "p_value", "true_mi")
+BEST = ("best_estimate", "best_interval_low", "best_interval_high")
 MOST_LINES, MOST_SERIES, MOST_TICKS = 30, 10, 12  # in the description, the legend, and on an axis of numbers
+_MARKS = {"true_mi": ("true value", "k_", 16), "best_estimate": ("best guess, with no guarantee", "kx", 5)}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -34,7 +37,7 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
     rows = [
         Row(
             json.loads(run.data.tags.get(SWEPT_TAG, "{}")) or {"run": run.info.run_name},
-            {key: value for key in NUMBERS if math.isfinite(value := run.data.metrics.get(key, math.nan))},
+            {key: value for key in NUMBERS + BEST if math.isfinite(value := run.data.metrics.get(key, math.nan))},
             run.data.tags.get(WARNINGS_TAG, ""),
             run.info.status,
             run.data.tags.get(QUESTION_TAG, ""),
@@ -48,10 +51,11 @@ def rows_of(runs: Sequence[Run]) -> list[Row]:
 def as_text(rows: Sequence[Row]) -> str:
     labels = [" ".join(f"{key}={value}" for key, value in row.swept.items()) for row in rows[:MOST_LINES]]
     width = max(map(len, labels))
-    lines = [f"{'':{width}}     nats  95% interval            p  warnings"]
+    lines = [f"{'':{width}}     nats  95% interval            p  {'best guess (likely range)':<26}  warnings"]
     for label, row in zip(labels, rows, strict=False):
         numbers = "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}  {p_value:7.2g}"
-        answer = f"{numbers.format_map(row.numbers)}  {row.warnings}" if _is_answered(row) else row.status.lower()
+        notes = f"{best_guess(row.numbers) if BEST[0] in row.numbers else '':<26}  {row.warnings}"
+        answer = f"{numbers.format_map(row.numbers)}  {notes}" if _is_answered(row) else row.status.lower()
         lines.append(f"{label:{width}}  {answer}".rstrip())
     more = f"\n\nsweep.csv has all {len(rows):,} runs." if len(rows) > MOST_LINES else ""
     return "\n".join(lines) + more
@@ -61,10 +65,11 @@ def write_files(rows: Sequence[Row], folder: Path) -> None:
     keys = list(dict.fromkeys(key for row in rows for key in row.swept))
     with (folder / "sweep.csv").open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow([*map(_as_cell, keys), *NUMBERS, "warnings", "status", "run_id"])
+        table.writerow([*map(_as_cell, keys), *NUMBERS, "warnings", "status", "run_id", *BEST])
         for row in rows:
             swept = [_as_cell(row.swept.get(key, "")) for key in keys]
-            table.writerow([*swept, *map(row.numbers.get, NUMBERS), row.warnings, row.status, row.run_id])
+            numbers, best = (map(row.numbers.get, names) for names in (NUMBERS, BEST))
+            table.writerow([*swept, *numbers, row.warnings, row.status, row.run_id, *best])
     if answered := [row for row in rows if _is_answered(row)]:
         draw(answered, keys).savefig(folder / "sweep.png")
 
@@ -90,8 +95,9 @@ def draw(rows: Sequence[Row], keys: Sequence[str]) -> Figure:
             steps = sorted(set(x))
             means = [fmean(value for place, value in zip(x, mi, strict=True) if place == step) for step in steps]
             axes.plot(steps, means, color=f"C{at}", linewidth=1)
-    if true := [(places[row.swept.get(along, "")], row.numbers["true_mi"]) for row in rows if "true_mi" in row.numbers]:
-        axes.plot(*zip(*true, strict=True), "k_", markersize=16, label="true value")
+    for name, (label, style, size) in _MARKS.items():
+        if marks := [(places[row.swept.get(along, "")], row.numbers[name]) for row in rows if name in row.numbers]:
+            axes.plot(*zip(*marks, strict=True), style, markersize=size, label=label)
     axes.set(title="Estimates, and their 95% intervals", ylabel="nats")
     axes.spines[["top", "right"]].set_visible(False)
     if axes.get_legend_handles_labels()[0]:

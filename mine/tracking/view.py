@@ -13,8 +13,9 @@ _WIDTHS = {  # pixels, in order; the answer fits a laptop's screen beside MLflow
     "tags.`interval`": 125,
     "tags.`p`": 75,
     "tags.`warnings`": 170,
+    "tags.`best_guess`": 205,
     "attributes.`Dataset`": 235,
-    **{f"metrics.`{name}`": 185 for name in _ANSWER},  # to sort by
+    **{f"metrics.`{name}`": 185 for name in (*_ANSWER, "best_estimate")},  # to sort by
 }
 _CHARTS = {"mi": "BAR", "bound/validation": "LINE", "bound/training": "LINE"}
 
@@ -24,7 +25,13 @@ def answer_tags(metrics: Mapping[str, float]) -> dict[str, str]:
     if not metrics.keys() >= set(_ANSWER):
         return {}
     mi, low, high, p_value = (metrics[name] for name in _ANSWER)
-    return {"nats": f"{mi:z.3f}", "interval": f"{low:z.3f} to {high:z.3f}", "p": f"{p_value:.2g}"}
+    tags = {"nats": f"{mi:z.3f}", "interval": f"{low:z.3f} to {high:z.3f}", "p": f"{p_value:.2g}"}
+    return tags | ({"best_guess": best_guess(metrics)} if "best_estimate" in metrics else {})
+
+
+def best_guess(metrics: Mapping[str, float]) -> str:
+    low, high = metrics["best_interval_low"], metrics.get("best_interval_high")
+    return f"{metrics['best_estimate']:z.3f} ({low:z.3f} {'or more' if high is None else f'to {high:z.3f}'})"
 
 
 def view() -> str:

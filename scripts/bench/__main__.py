@@ -10,7 +10,7 @@ from scripts.bench import ablation, accuracy, calibration, conditional, correlat
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
-EVERYTHING = (["timing"], ["accuracy", "--suite", "varied,held-out,images"], ["calibration"], ["correlation"])
+EVERYTHING = (["timing"], ["accuracy", "--suite", ",".join(tasks.SUITES)], ["calibration"], ["correlation"])
 
 
 def positive(text: str) -> int:
@@ -54,7 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     add_rivals(add_tasks(command("timing", "the same, side by side")), [TORCH_MIST, "preset=fast", TEXTBOOK])
 
     sub = add_tasks(command("ablation", "the error with each stage of the method turned off"))
-    sub.set_defaults(suite=[suite for suite in tasks.SUITES if suite != "held-out"])
+    sub.set_defaults(suite=[suite for suite in tasks.SUITES if not suite.startswith("held-out")])
 
     sub = command("real", "real data and real networks' activations, against a sceptic's baselines")
     sub.add_argument("--only", type=names, default=[], help="only pairs whose name holds one of these texts")

@@ -11,7 +11,8 @@ from mine.errors import InputError
 from scripts.bench.estimators import TORCH_MIST, warm_up
 from scripts.bench.report import Report, literal
 
-CLOSE = 0.05  # nats
+CLOSE, FAR = 0.05, 0.3  # nats
+KEYS = ["group", "estimator"]
 TICKS = (0.05, 0.1, 0.3, 1, 3, 10, 100)
 
 
@@ -32,7 +33,8 @@ def run(report: Report, estimators: list[str], chosen: list[tuple[str, tasks.Tas
         for estimator in estimators:
             report.add(suite, task, rows, seed, estimator)
     table = report.table()
-    report.finish({"Summary": summarise(table), "Estimates": by_task(table)}, plot(table))
+    tables = {"Summary": summarise(table), "Best estimate": summarise_best(table), "Estimates": by_task(table)}
+    report.finish(tables, plot(table))
 
 
 def errors(table: pd.DataFrame) -> pd.Series:
@@ -42,7 +44,7 @@ def errors(table: pd.DataFrame) -> pd.Series:
 
 def summarise(table: pd.DataFrame) -> pd.DataFrame:
     lines = []
-    for (suite, estimator), part in table.groupby(["group", "estimator"], sort=False):
+    for (suite, estimator), part in table.groupby(KEYS, sort=False):
         error = errors(part)
         line = {
             "Suite": suite,
@@ -61,10 +63,30 @@ def summarise(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(lines)
 
 
+def summarise_best(table: pd.DataFrame) -> pd.DataFrame:
+    """Each suite, and then all of them. A width is a share of the truth, or of 1 nat if that is more."""
+    table, lines = table[table["best"].notna()], []
+    for (suite, estimator), part in pd.concat([table, table.assign(group="all")]).groupby(KEYS, sort=False):
+        truth, short, codes = part["truth"], -errors(part), part["warnings"].fillna("")
+        error, width = part["best"] - truth, (part["best_high"] - part["best_low"]) / truth.clip(lower=1)
+        counted = {
+            "Over by 0.1 and 5%": error > (0.05 * truth).clip(lower=0.1),
+            "Covered": truth.between(part["best_low"], part["best_high"]),
+            "Open": width == float("inf"),
+            f"Warned, of bounds {FAR} short": codes.str.contains("falls_short|saturated")[short > FAR],
+            f"falls_short, of bounds within {CLOSE}": codes.str.contains("falls_short")[short.abs() <= CLOSE],
+        }
+        line = {"Suite": suite, "Estimator": estimator, "Mean error": error.abs().mean(), "Median width": width.median()}
+        lines.append(line | {name: f"{flags.sum()} of {len(flags)}" for name, flags in counted.items()})
+    return pd.DataFrame(lines)
+
+
 def by_task(table: pd.DataFrame) -> pd.DataFrame:
     columns = {"Truth": table.groupby("task", sort=False)["truth"].first()}
     for estimator, part in table.groupby("estimator", sort=False):
         columns[str(estimator)] = part.set_index("task")["estimate"]
+        if part["best"].notna().any():
+            columns[f"{estimator}, best"] = part.set_index("task")["best"]
     return pd.DataFrame(columns).rename_axis("Task").reset_index()
 
 

@@ -24,6 +24,7 @@ from mine.errors import GradientHealthError, InputError
 # Any other name is a line of overrides for mine.
 DEFAULT, TORCH_MIST, KSG = "default", "torch-mist", "ksg"
 TEXTBOOK = "experiment=textbook"
+BEST = ("best", "best_low", "best_high")
 
 # torch-mist pins old releases of torch and NumPy but runs on current ones, so it is installed apart, without its pins.
 PEERS = Path(__file__).parents[2] / ".venv" / "peers"
@@ -66,7 +67,9 @@ def _estimate(estimator: str, x: np.ndarray, y: np.ndarray, seed: int) -> dict[s
         return {"estimate": np.nan, "warnings": error.code}
     low, high = result.interval
     codes = " ".join(warning.code for warning in result.warnings)
-    return {"estimate": result.mi, "low": low, "high": high, "p_value": result.p_value, "warnings": codes}
+    fields = {"estimate": result.mi, "low": low, "high": high, "p_value": result.p_value, "warnings": codes}
+    best = (result.best_estimate, *result.best_interval) if result.best_interval else ()
+    return fields | dict(zip(BEST, best, strict=False))
 
 
 def as_matrix(values: np.ndarray) -> np.ndarray:

@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 
 from mine.tasks import Task
 from mine.tracking.provenance import provenance
-from scripts.bench.estimators import measure
+from scripts.bench.estimators import BEST, measure
 
 KEY = ["group", "task", "rows", "seed", "estimator"]
-COLUMNS = [*KEY, "truth", "estimate", "low", "high", "p_value", "warnings", "seconds"]
+COLUMNS = [*KEY, "truth", "estimate", "low", "high", "p_value", "warnings", "seconds", *BEST]
 
 
 class Report:
