@@ -111,7 +111,9 @@ def _runtime(
     )
 
 
-def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, estimator: Estimator, seconds: float) -> Result:
+def _result(
+    whole: Estimate, test: ConditionalTest | None, pairs: Pairs, estimator: Estimator, seconds: float
+) -> Result:
     part, settings = whole.less, estimator.settings
     pointwise, influence = (
         by_row(whole.folds, name) - (by_row(part.folds, name) if part else 0) for name in ("pointwise", "influence")
@@ -125,18 +127,19 @@ def _result(whole: Estimate, test: ConditionalTest | None, pairs: Pairs, estimat
         p_value = test.joined_p_value(raw, error) if test else error.p_value(raw)
     else:
         p_value = _p_value(whole, error.p_value(raw), pairs, settings)
+    warnings = [*pairs.notices, *whole.warnings, *(test.warnings if test else ())]
+    warnings += scarcity(error.effective_units, len(pairs))
     best = Best(mi, (low, high), []) if estimator.aims_at_truth else None
     if whole.routes:
-        best = best_estimate(whole.routes, mi, ceiling, estimator.is_bound)
-    doubts = [*(own for found in (best, test) if found for own in found.warnings)]
-    doubts += scarcity(error.effective_units, len(pairs))
+        best = best_estimate(whole.routes, ceiling, estimator.is_bound, {own.code for own in warnings})
+        warnings += best.warnings
     gaussian = [float(np.mean(own.gaussian_mi)) if own.gaussian_mi else np.nan for own in (whole, part) if own]
     series = pd.Series(pointwise, pd.Index(pairs.source_rows, name="row"), name="pointwise_mi")
     return Result(
         mi=mi,
         interval=(low, high),
         p_value=p_value,
-        warnings=[*pairs.notices, *whole.warnings, *doubts],
+        warnings=warnings,
         rows=len(pairs),
         conditional=part is not None,
         gaussian_mi=None if np.isnan(gaussian).any() else gaussian[0] - sum(gaussian[1:]),

@@ -6,6 +6,7 @@ from mine.estimators.critic.method import CriticEstimator
 from mine.estimators.density.columns import is_wide
 from mine.estimators.density.method import DensityEstimator
 from mine.statistics.best import Route, may_fall_short
+from mine.statistics.warnings import FEW_UNITS
 
 
 class AutoEstimator(CriticEstimator):
@@ -20,8 +21,9 @@ class AutoEstimator(CriticEstimator):
         DensityEstimator(self.settings).check(pairs)
 
     def second_opinion(self, pairs: Pairs, found: Route) -> Estimator | None:
-        """Not against a label, where the critic is a density model already, nor behind the back of a user's encoder."""
-        can_help = not (pairs.labels or is_wide(pairs.x) or is_wide(pairs.y) or self._has_own_encoder)
+        """Not against a label, where the critic is a density model already, nor behind the back of an encoder."""
+        is_plain = not (is_wide(pairs.x) or is_wide(pairs.y) or self._sees_through_encoder(pairs))
+        can_help = is_plain and not pairs.labels and len(pairs) >= FEW_UNITS
         return DensityEstimator(self.settings) if can_help and may_fall_short(found) else None
 
 

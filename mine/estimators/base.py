@@ -63,7 +63,7 @@ class Fit:
     critic: SavedCritic | None = None
     winners: Sequence[str] = ()  # if it chose among models: the name of each one that it kept
     is_flexible: bool = False  # a network, which more rows would still improve
-    is_unresolved: bool = False  # the dependence is sharper than the model
+    is_unresolved: bool = False  # the model is too coarse to see all of the dependence
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,9 @@ def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs
     )
 
 
-def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, runtime: Runtime, is_tested: np.ndarray) -> Estimate | None:
+def _fit_and_score(
+    estimator: Estimator, splits: Sequence[Split], pairs: Pairs, runtime: Runtime, is_tested: np.ndarray
+) -> Estimate | None:
     if not splits:
         return None
     # Only training has anything to save, and it asks signals to wait. Of ranks that fit together, the first stops all.
@@ -100,4 +102,15 @@ def _fit_and_score(estimator: Estimator, splits: Sequence[Split], pairs: Pairs, 
         folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, tests, estimator.is_bound)
         seen = [score_seen(fit.score, trains, folds, is_tested)] if estimator.aims_at_truth else []
     critic = fit.critic and fit.critic.normalised([fold.log_partition for fold in folds])
-    return Estimate(folds, fit.gaussian_mi, fit.warnings, fit.curves, fit.health, critic, fit.winners, seen, fit.is_flexible, fit.is_unresolved)
+    return Estimate(
+        folds,
+        fit.gaussian_mi,
+        fit.warnings,
+        fit.curves,
+        fit.health,
+        critic,
+        fit.winners,
+        seen,
+        fit.is_flexible,
+        fit.is_unresolved,
+    )

@@ -76,7 +76,9 @@ def terms(pairs: Pairs) -> list[Pairs]:
     raise InputError("`given` needs x or y to be columns, not both images or sequences. Set data.y_kind=table.")
 
 
-def difference(estimate: Callable[[Pairs, Runtime], Estimate], both: Sequence[Pairs], runtime: Runtime, is_bound: bool) -> Estimate:
+def difference(
+    estimate: Callable[[Pairs, Runtime], Estimate], both: Sequence[Pairs], runtime: Runtime, is_bound: bool
+) -> Estimate:
     """The folds and curves are the larger term's. No one critic scores the difference."""
     whole = estimate(both[0], runtime)
     part = estimate(both[1], runtime.for_later_fit("given", prefix="given_"))

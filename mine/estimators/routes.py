@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from mine.cluster.ranks import Ranks
 from mine.data.variables import Pairs
+from mine.errors import GradientHealthError, Notice
 from mine.estimators.base import Estimator, Split
 from mine.estimators.cross_fit import Estimate, cross_fit
 from mine.health.summaries import joined
 from mine.statistics.inference import units
 from mine.training.runtime import Runtime
 
-SECOND_SPLITS = 2  # that a second opinion fits. Their training rows steady its mean nearly as well as more splits would
+SECOND_SPLITS = 2  # that a second opinion fits. Their training rows steady its mean nearly as well as more would
 
 
 def with_routes(
@@ -24,7 +25,17 @@ def with_routes(
     if second is None:
         return replace(found, routes=[first])
     later = runtime.for_later_fit("second-opinion", prefix="second_")
-    other = cross_fit(second, splits[:SECOND_SPLITS], ranks, pairs, later)
+    try:
+        other = cross_fit(second, splits[:SECOND_SPLITS], ranks, pairs, later)
+    except GradientHealthError as error:  # the first estimate is sound, and is not to be lost
+        dropped = Notice(error.code, f"The best guess goes without its second opinion, which failed: {error}")
+        return replace(found, routes=[first], warnings=[*found.warnings, dropped])
     if not other.folds:
         return found
-    return replace(found, routes=[first, other.route(units(pairs))], health=joined([found.health, other.health]))
+    symptoms = {warning["code"] for warning in other.health.get("warnings", ())} - first.codes
+    return replace(
+        found,
+        routes=[first, other.route(units(pairs))],
+        warnings=[*found.warnings, *(own for own in other.warnings if own.code in symptoms)],
+        health=joined([found.health, other.health]),
+    )

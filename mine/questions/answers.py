@@ -60,7 +60,9 @@ class Answers:
         lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
         if self._has_best_guess:
             is_bound = all(result.is_bound for result in self.results.values())
-            lines.append("The nats are lower bounds. " * is_bound + "A best guess aims at the truth, with no guarantee.")
+            lines.append(
+                "The nats are lower bounds. " * is_bound + "A best guess aims at the truth, with no guarantee."
+            )
         lines += [_last_gain(answered)] if self.is_selection else []
         warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
         lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]

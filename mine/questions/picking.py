@@ -20,11 +20,12 @@ STEPS = 0.4  # of the usual number. A ranking needs less than an estimate
 
 
 def for_picking(settings: Settings) -> Settings:
-    """Two folds, short training and no correction, with nothing written."""
+    """Two folds, short training, no correction and no best guess, with nothing written."""
     config: dict[str, Any] = settings.model_dump() | {"output_dir": None, "progress": False}
     config["training"] |= {"folds": 2, "max_steps": max(1, round(STEPS * settings.training.max_steps))}
     config["evaluation"] |= {"permutation_test": False}
     config["critic"] |= {"correction": ()} if "correction" in config["critic"] else {}
+    config["estimator"] |= {"name": "critic"} if settings.estimator.name == "auto" else {}
     return validate(config)
 
 

@@ -43,7 +43,9 @@ class _Sums(NamedTuple):
     squares: np.ndarray  # (1,): Σ (w exp T)²
 
 
-def score_held_out(score: Score, blocking: Blocking, pairs: Pairs, tests: Sequence[np.ndarray], is_bound: bool = True) -> list[FoldScores]:
+def score_held_out(
+    score: Score, blocking: Blocking, pairs: Pairs, tests: Sequence[np.ndarray], is_bound: bool = True
+) -> list[FoldScores]:
     """`tests` are each fold's test rows."""
     neighbours = [_neighbours(pairs, test) for test in tests]
     sums: list[list[_Sums]] = [[] for _ in tests]

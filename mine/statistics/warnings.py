@@ -54,8 +54,8 @@ def undertraining(recent_gain: float, curve: str = "bound") -> list[Notice]:
     if recent_gain <= STILL_RISING:
         return []
     message = (
-        f"Training reached training.max_steps while the {curve} was still rising, by {recent_gain:.2f} nats in the last "
-        "quarter, so the estimate is probably low. Raise training.max_steps, or use a slower preset."
+        f"Training reached training.max_steps while the {curve} was still rising, by {recent_gain:.2f} nats in the "
+        "last quarter, so the estimate is probably low. Raise training.max_steps, or use a slower preset."
     )
     return [Notice("undertrained", message)]
 

@@ -16,7 +16,9 @@ from mine.training.selection import Selection
 class Progress(Callback):
     """Curves are means over the folds. Nothing is read from the device between validations."""
 
-    def __init__(self, selection: Selection, max_steps: int, title: str, curve: str, show_bar: bool, swapped: bool) -> None:
+    def __init__(
+        self, selection: Selection, max_steps: int, title: str, curve: str, show_bar: bool, swapped: bool
+    ) -> None:
         self._selection, self._max_steps, self._title, self._show_bar = selection, max_steps, title, show_bar
         self._curve, self._swapped = curve, swapped
 

@@ -76,7 +76,12 @@ def summarise_best(table: pd.DataFrame) -> pd.DataFrame:
             f"Warned, of bounds {FAR} short": codes.str.contains("falls_short|saturated")[short > FAR],
             f"falls_short, of bounds within {CLOSE}": codes.str.contains("falls_short")[short.abs() <= CLOSE],
         }
-        line = {"Suite": suite, "Estimator": estimator, "Mean error": error.abs().mean(), "Median width": width.median()}
+        line = {
+            "Suite": suite,
+            "Estimator": estimator,
+            "Mean error": error.abs().mean(),
+            "Median width": width.median(),
+        }
         lines.append(line | {name: f"{flags.sum()} of {len(flags)}" for name, flags in counted.items()})
     return pd.DataFrame(lines)
 

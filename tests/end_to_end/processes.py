@@ -25,7 +25,7 @@ TIMEOUT = 300  # only a failing test waits this long
 
 PRELOADED = [
     "mine.jobs.run",
-    "mine.estimators.critic.method",
+    "mine.estimators.auto",
     "mine.cli.entry",
     "mine.io.load",
     "mine.reporting.plots",

@@ -106,6 +106,7 @@ class CriticEstimator(Estimator):
             FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]),
             [choice.name for choice in choices],
             is_flexible=trained.has_improved,
+            is_unresolved=self._sees_through_encoder(pairs),
         )
 
     def check(self, pairs: Pairs) -> None:
@@ -120,6 +121,11 @@ class CriticEstimator(Estimator):
 
     def is_bound_by_arithmetic(self, pairs: Pairs) -> bool:
         return self._has_own_encoder or not (isinstance(pairs.x, Table) and isinstance(pairs.y, Table))
+
+    def _sees_through_encoder(self, pairs: Pairs) -> bool:
+        """What such an encoder drops, no number of rows brings back."""
+        sides = (pairs.x, pairs.y)
+        return self._has_own_encoder or not all(isinstance(side, Table) and not side.backbone for side in sides)
 
     @property
     def _has_own_encoder(self) -> bool:

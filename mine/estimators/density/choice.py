@@ -64,20 +64,35 @@ class Choice(NamedTuple):
 
 @torch.no_grad()
 def choose(
-    fitted: Sequence[Candidates], network: DensityNetwork, trains: np.ndarray, helds: np.ndarray, units: np.ndarray | None
+    fitted: Sequence[Candidates],
+    network: DensityNetwork,
+    trains: np.ndarray,
+    helds: np.ndarray,
+    units: np.ndarray | None,
 ) -> list[Choice]:
     reads = [own.read(rows) for own, rows in zip(fitted, helds, strict=True)]
     x, y = torch.stack([read.x_inputs for read in reads]), torch.stack([read.y_inputs for read in reads])
     choices = []
-    for own, read, rows, given, alone in zip(fitted, reads, helds, network.conditional(x, y), network.marginal(y), strict=True):
+    for own, read, rows, given, alone in zip(
+        fitted, reads, helds, network.conditional(x, y), network.marginal(y), strict=True
+    ):
         models = own.closed.models
-        conditional, of_pair = _likeliest(models, [m.conditional(read.x, read.y) for m in models], given[:, 0] + read.log_det)
+        conditional, of_pair = _likeliest(
+            models, [m.conditional(read.x, read.y) for m in models], given[:, 0] + read.log_det
+        )
         marginal, of_y = _likeliest(models, [m.marginal(read.y) for m in models], alone[:, 0] + read.log_det)
         gains = torch.stack([of_pair - of_y, (given - alone)[:, 1].double()]).clamp(FLOOR, CEILING).cpu().numpy()
         numbers, codes = (_is_convincing(gain, rows if units is None else units[rows]) for gain in gains)
         choices.append(Choice(conditional, marginal, (numbers, codes), own.closed.is_exact))
-    left = leaves_structure(network, [choice.conditional for choice in choices], [own.read(rows) for own, rows in zip(fitted, trains, strict=True)])
-    return [choice._replace(is_unresolved=choice.helps[0] and (choice.is_unresolved or own)) for choice, own in zip(choices, left, strict=True)]
+    left = leaves_structure(
+        network,
+        [choice.conditional for choice in choices],
+        [own.read(rows) for own, rows in zip(fitted, trains, strict=True)],
+    )
+    return [
+        choice._replace(is_unresolved=choice.helps[0] and (choice.is_unresolved or own))
+        for choice, own in zip(choices, left, strict=True)
+    ]
 
 
 def _likeliest(models: Sequence[Model], closed: Sequence[Tensor], network: Tensor) -> tuple[Model | None, Tensor]:
@@ -89,7 +104,9 @@ def _is_convincing(gain: np.ndarray, units: np.ndarray) -> bool:
 
 
 @torch.no_grad()
-def scores(fitted: Sequence[Candidates], network: DensityNetwork, choices: Sequence[Choice], rows: np.ndarray) -> Tensor:
+def scores(
+    fitted: Sequence[Candidates], network: DensityNetwork, choices: Sequence[Choice], rows: np.ndarray
+) -> Tensor:
     """(splits, n) indices -> (splits, n, n) float64: ln q(yⱼ | xᵢ) - ln q(yⱼ)."""
     reads, count = [own.read(own_rows) for own, own_rows in zip(fitted, rows, strict=True)], rows.shape[1]
     x, y = torch.stack([read.x_inputs for read in reads]), torch.stack([read.y_inputs for read in reads])

@@ -51,7 +51,9 @@ class Ranked:
         ranks = torch.searchsorted(ordered, knots) + torch.searchsorted(ordered, knots, right=True)
         levels = torch.special.ndtri(ranks.double() / (2 * rows))
         slopes = levels.diff() / knots.diff()
-        slopes = slopes.where(slopes.isfinite(), 1 / Scaled.fit(values).spread[:, None])  # at ties, which only a context has
+        slopes = slopes.where(
+            slopes.isfinite(), 1 / Scaled.fit(values).spread[:, None]
+        )  # at ties, which only a context has
         return cls(knots, levels, torch.cat([slopes[:, :1], slopes, slopes[:, -1:]], 1))
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:

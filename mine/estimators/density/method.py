@@ -27,8 +27,8 @@ MAX_ROWS, MAX_VALIDATION_ROWS = 20_000, 4096  # of a split, so that time and mem
 
 _NARROWED = Notice(
     "narrowed",
-    f"The density models take {MAX_COLUMNS} columns a side, so a wider side was cut to the {DIRECTIONS} directions that "
-    "correlate most with the other, and what lies elsewhere is missed. estimator=auto sees all columns.",
+    f"The density models take {MAX_COLUMNS} columns a side, so a wider side was cut to the {DIRECTIONS} directions "
+    "that correlate most with the other, and what lies elsewhere is missed. estimator=auto sees all columns.",
 )
 
 
@@ -53,7 +53,10 @@ class DensityEstimator(Estimator):
         # 1. Read both sides as numbers and codes, and fit the families that need no gradient steps.
         fitted = []
         for rows, held in zip(trains, helds, strict=True):
-            x, y = Reader.fit(context, target, rows, device), Reader.fit(target, context, rows, device).dequantised(rows)
+            x, y = (
+                Reader.fit(context, target, rows, device),
+                Reader.fit(target, context, rows, device).dequantised(rows),
+            )
             numbers = (Numbers(x(part).numbers, y(part).numbers) for part in (rows, held))
             rng = np.random.default_rng(runtime.seed)
             fitted.append(Candidates(x, y, ClosedForms.fit(*numbers, rng, own.mixtures)))

@@ -129,7 +129,10 @@ class JointMixture:
         u, (v, log_det), split = self.context(x)[0], self.target(y), self.split
         of_context, of_pair = [], []
         for mean, whitening in zip(self.joint.means, inverse(self.joint.lower), strict=True):
-            from_u, from_v = (u - mean[:split]) @ whitening[:, :split].T, (v - mean[split:]) @ whitening[split:, split:].T
+            from_u, from_v = (
+                (u - mean[:split]) @ whitening[:, :split].T,
+                (v - mean[split:]) @ whitening[split:, split:].T,
+            )
             of_context.append(from_u[..., :split].square().sum(-1))
             of_pair.append(of_context[-1] + (from_u[..., split:] + from_v).square().sum(-1))
         joint = self.joint

@@ -32,6 +32,7 @@ class MaskedLinear(Linear):
     def __init__(self, before: Tensor, after: Tensor, copies: int) -> None:
         super().__init__(len(before), len(after), copies)
         self.register_buffer("mask", (before[:, None] < after).float().repeat(copies, 1, 1), persistent=False)
+        self.weight.requires_grad_(bool(self.mask.any()))  # a lone column has none before it
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.bias is not None
@@ -53,9 +54,13 @@ class Autoregressive(nn.Module):
         of_codes = self.dim + torch.arange(len(classes)).repeat_interleave(torch.tensor(classes, dtype=torch.long))
         hidden = torch.arange(width) * (self.dim + len(classes)) // width - 0.5  # the first see no column at all
         self.first = MaskedLinear(torch.cat([torch.arange(self.dim), of_codes]), hidden, copies)
-        self.last = _zeroed(MaskedLinear(hidden, torch.cat([torch.arange(self.dim).repeat(3 * COMPONENTS), of_codes]), copies))
+        self.last = _zeroed(
+            MaskedLinear(hidden, torch.cat([torch.arange(self.dim).repeat(3 * COMPONENTS), of_codes]), copies)
+        )
         with torch.no_grad():  # equal components would stay equal
-            self.last.bias[:, : COMPONENTS * self.dim] = torch.linspace(-0.3, 0.3, COMPONENTS).repeat_interleave(self.dim)
+            self.last.bias[:, : COMPONENTS * self.dim] = torch.linspace(-0.3, 0.3, COMPONENTS).repeat_interleave(
+                self.dim
+            )
 
     def forward(self, numbers: Tensor, indicators: Tensor, context: Sequence[Tensor | float] = (0, 0, 0)) -> Tensor:
         """(copies, ..., 2): the log density of the numbers, and the log probability of the codes.
@@ -86,7 +91,7 @@ class Autoregressive(nn.Module):
         return self.dim * math.log(2 * math.pi * math.e) / 2 - log_det + sum(map(math.log, self.classes))
 
     def _whitened(self, numbers: Tensor) -> tuple[Tensor, Tensor | float]:
-        """By start · L · U, which can be any matrix and has a determinant for free. It holds the Gaussian's constant."""
+        """By start · L · U: any matrix, with a determinant for free, which here includes the Gaussian's constant."""
         if self.mixing is None:
             return numbers, 0.0
         with torch.autocast(numbers.device.type, enabled=False):

@@ -1,7 +1,7 @@
 """Whether what a model takes for noise is not noise.
 
-If q(y | x) is right, the slope ∂ ln q(y | x) / ∂y has mean 0 at every x, so those of two rows with nearly the same x are
-unrelated. If y is a function of x that q has drawn too coarsely, they point the same way.
+If q(y | x) is right, the slope ∂ ln q(y | x) / ∂y has mean 0 at every x, so those of two rows with nearly the same x
+are unrelated. If y is a function of x that q has drawn too coarsely, they point the same way.
 """
 
 from collections.abc import Sequence
@@ -27,8 +27,13 @@ def leaves_structure(network: DensityNetwork, models: Sequence[Model | None], re
     x, y = (torch.stack([getattr(read, name)[:ROWS] for read in reads]) for name in ("x_inputs", "y_inputs"))
     with torch.enable_grad():
         (slopes,) = torch.autograd.grad(network.conditional(x, y.requires_grad_()).sum(), y)
-        found = [_slopes(model, read) if model else own for model, read, own in zip(models, reads, slopes[..., : network.dim], strict=True)]
-    return [_agreement(features, own) > AGREEMENT for features, own in zip(x[..., : network.features], found, strict=True)]
+        found = [
+            _slopes(model, read) if model else own
+            for model, read, own in zip(models, reads, slopes[..., : network.dim], strict=True)
+        ]
+    return [
+        _agreement(features, own) > AGREEMENT for features, own in zip(x[..., : network.features], found, strict=True)
+    ]
 
 
 def _slopes(model: Model, read: "Read") -> Tensor:
