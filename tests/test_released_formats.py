@@ -94,6 +94,17 @@ def test_a_finished_folder_shows_its_stored_result(stored):
     "name", ["in-first-fit", "in-correction", "screen", "given", pytest.param("two-devices", marks=pytest.mark.slow)]
 )
 def test_an_unfinished_folder_resumes(stored, name):
+    assert_resumes(stored, name)
+
+
+@pytest.mark.parametrize("stored", RELEASES[1:], indirect=True, ids=lambda release: release.name)
+def test_a_density_fit_and_a_selection_resume(stored):
+    """Version 1 had neither."""
+    assert_resumes(stored, "density")
+    assert run_again(stored, "select").count("as stored") == 2
+
+
+def assert_resumes(stored, name):
     folder, released = stored / "runs" / name, job(stored, name)
     answered = {path: path.read_bytes() for path in folder.rglob("result.json")}
     stopped = (folder / released["stopped_in"]).parents[1]

@@ -30,6 +30,7 @@ RUNS = {  # the arguments, and the checkpoint in which the run is stopped
     "screen": ([*UNCORRECTED, "question=screen", "data.x=[site,a,b]"], "001-a/checkpoints/fit.ckpt"),
     "given": ([*UNCORRECTED, "data.x=[a]", "data.given=[b]"], "checkpoints/given.ckpt"),
     "select": ([*UNCORRECTED, "question=select", "question.count=2"], "000-a/checkpoints/fit.ckpt"),
+    "density": ([*UNCORRECTED, "data.x=[a,site]", "estimator=density", "estimator.hidden=[8]"], "checkpoints/fit.ckpt"),
     "two-devices": ([*UNCORRECTED, "data.x=[a,site]", "devices=2"], "checkpoints/fit.ckpt"),
 }
 

@@ -57,9 +57,9 @@ class DensityEstimator(Estimator):
                 Reader.fit(context, target, rows, device),
                 Reader.fit(target, context, rows, device).dequantised(rows),
             )
-            numbers = (Numbers(x(part).numbers, y(part).numbers) for part in (rows, held))
+            fitting, choosing = (Numbers(x(part).numbers, y(part).numbers) for part in (rows, held))
             rng = np.random.default_rng(runtime.seed)
-            fitted.append(Candidates(x, y, ClosedForms.fit(*numbers, rng, own.mixtures)))
+            fitted.append(Candidates(x, y, ClosedForms.fit(fitting, choosing, rng, own.mixtures)))
 
         # 2. Train the autoregressive network, from the best of those regressions.
         runtime.seed_torch()
