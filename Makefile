@@ -6,7 +6,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python;
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run install test test-slow check-gpu lint dashboard bench
+.PHONY: run install test test-slow check-gpu check-wheel lint dashboard bench
 
 run: $(INSTALLED)
 	$(BIN)/python train.py $(ARGS)
@@ -21,6 +21,9 @@ test-slow: $(INSTALLED)
 
 check-gpu: $(INSTALLED)
 	$(BIN)/python -m scripts.check_gpu $(ARGS)
+
+check-wheel: $(INSTALLED)
+	.ci/check-wheel
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,6 +8,8 @@ from sklearn import datasets
 import mine
 from tests.helpers import brief, codes, fast, gaussian, normal, skewed
 
+BOUND_ALONE = "estimator=critic"  # where the bound is strong, and its second opinion would only cost time
+
 
 def test_the_block_size_does_not_change_the_answer():
     x, y = gaussian(1, 0.9, 5000)
@@ -45,7 +47,7 @@ def test_independent_data_gives_none_found():
 @pytest.mark.parametrize(("dim", "rho", "least", "truth"), [(1, 1, 5, np.inf), (5, 1, 5, np.inf), (20, 0.9, 10, 16.6)])
 def test_too_much_information_is_reported_as_at_least(dim, rho, least, truth):
     x, y = 2 * [normal(2000, dim)] if rho == 1 else gaussian(dim, rho, 2000)
-    result = fast(x, y)
+    result = fast(x, y, BOUND_ALONE)
     assert "saturated" in codes(result)
     assert "at least" in str(result).splitlines()[0]
     assert least < result.mi < truth
@@ -154,26 +156,26 @@ def test_scikit_learn_tables(name, least):
 )
 def test_dependence_that_no_correlation_shows(name, tolerance):
     task = mine.tasks.get(name)
-    result = fast(*task.sample(8000, seed=3))
+    result = fast(*task.sample(8000, seed=3), BOUND_ALONE)
     assert task.mi - tolerance < result.mi < task.mi + 0.04
     assert result.gaussian_mi < 0.05
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_noise_with_an_edge(precision):
-    result = fast(*skewed(5000), f"precision={precision}", "training.max_steps=200")
+    result = fast(*skewed(5000), f"precision={precision}", "training.max_steps=200", BOUND_ALONE)
     assert 1.666 - 0.13 < result.mi < 1.666
     assert result.steps == result.health["steps"]
     assert not result.health["warnings"]
 
 
 def test_the_correction_can_be_left_out():
-    assert 1.25 < fast(*skewed(5000), "critic.correction=[]").mi < 1.45
+    assert 1.25 < fast(*skewed(5000), "critic.correction=[]", BOUND_ALONE).mi < 1.45
 
 
 def test_an_ensemble_beats_one_critic_where_rows_are_scarce():
     x, y = mine.tasks.get("clusters").sample(600, seed=0)
-    one, four = (fast(x, y, f"training.ensemble={size}") for size in (1, 4))
+    one, four = (fast(x, y, f"training.ensemble={size}", BOUND_ALONE) for size in (1, 4))
     assert one.mi + 0.01 < four.mi < mine.tasks.get("clusters").mi
     assert len(four.fold_estimates) == len(one.fold_estimates)
 

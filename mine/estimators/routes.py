@@ -8,7 +8,6 @@ from mine.data.variables import Pairs
 from mine.errors import GradientHealthError, Notice
 from mine.estimators.base import Estimator, Split
 from mine.estimators.cross_fit import Estimate, cross_fit
-from mine.health.summaries import joined
 from mine.statistics.inference import units
 from mine.training.runtime import Runtime
 
@@ -37,5 +36,5 @@ def with_routes(
         found,
         routes=[first, other.route(units(pairs))],
         warnings=[*found.warnings, *(own for own in other.warnings if own.code in symptoms)],
-        health=joined([found.health, other.health]),
+        health=found.health | {"second_opinion": other.health},
     )

@@ -25,7 +25,7 @@ class StateWatch:
         self._streaks: Counter[str] = Counter()
         self._statistics: list[tuple[Tensor, Tensor]] = []
         # A buffer that starts out infinite is a mask or a placeholder.
-        self._masks = {name for name, buffer in self._buffers().items() if not is_finite(buffer)}
+        self._masks = set(_not_finite(self._buffers()))
         self._masks -= {name for name in self._masks if name.endswith(("log_average", "running_mean", "running_var"))}
 
     def _buffers(self) -> dict[str, Tensor]:
@@ -37,12 +37,8 @@ class StateWatch:
         """Weights and buffers that hold NaN or infinity. No skipping can mend those."""
         state = {name: p for name, p in self.model.named_parameters() if p.requires_grad} | self._buffers()
         state = {name: t for name, t in state.items() if name not in self._masks and not nn.parameter.is_lazy(t)}
-        sums = [t.sum().float() for t in state.values() if t.is_floating_point() and not t.is_sparse]
-        if not sums or torch.stack([each.to(sums[0].device) for each in sums]).sum().isfinite():
+        if not (names := list(map(clean, _not_finite(state)))):
             return None
-        names = [clean(name) for name, tensor in state.items() if not is_finite(tensor)]
-        if not names:
-            return None  # only the sum overflowed
         message = (
             f"{listed(names)} holds NaN or infinity, and training cannot recover from that. In a weight, the cause is "
             "the initialisation, a far too high learning rate, or an optimizer whose eps rounds to 0 in fp16. In a "
@@ -101,3 +97,11 @@ def _at_bound(name: str) -> Finding:
         "the task favours the average, which does no harm, or the exponent's learning rate is too high. Lower that "
         "rate, and give the exponent no weight decay.",
     )
+
+
+def _not_finite(tensors: dict[str, Tensor]) -> list[str]:
+    """Their sum clears them all with one read. It may also have overflowed."""
+    sums = [t.sum().float() for t in tensors.values() if t.is_floating_point() and not t.is_sparse]
+    if not sums or torch.stack([each.to(sums[0].device) for each in sums]).sum().isfinite():
+        return []
+    return [name for name, tensor in tensors.items() if not is_finite(tensor)]

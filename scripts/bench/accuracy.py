@@ -67,7 +67,7 @@ def summarise_best(table: pd.DataFrame) -> pd.DataFrame:
     """Each suite, and then all of them. A width is a share of the truth, or of 1 nat if that is more."""
     table, lines = table[table["best"].notna()], []
     for (suite, estimator), part in pd.concat([table, table.assign(group="all")]).groupby(KEYS, sort=False):
-        truth, short, codes = part["truth"], -errors(part), part["warnings"].fillna("")
+        truth, short, codes = part["truth"], -errors(part), part["warnings"].map(str)
         error, width = part["best"] - truth, (part["best_high"] - part["best_low"]) / truth.clip(lower=1)
         counted = {
             "Over by 0.1 and 5%": error > (0.05 * truth).clip(lower=0.1),

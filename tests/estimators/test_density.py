@@ -63,6 +63,7 @@ def test_the_default_keeps_the_bound_and_says_that_it_falls_short():
     assert found.best_estimate == pytest.approx(STRONG.mi, rel=0.02)
     assert found.best_interval[0] < STRONG.mi < found.best_interval[1] < 1.15 * STRONG.mi
     assert "falls_short" in codes(found)
+    assert found.health["second_opinion"]["steps"] == found.steps == found.health["steps"] == 10
     assert "at least" in str(found) and f"{found.best_estimate:.3f}" in str(found)
 
 

@@ -10,7 +10,7 @@ NETWORK_ALONE = ["preprocessing.start=false", "critic.correction=[]", "training.
 
 
 def fast(x, y, *overrides):
-    return mine.estimate(x, y, overrides=["preset=fast", "evaluation.baselines=false", *overrides])
+    return mine.estimate(x, y, overrides=["preset=fast", "estimator=critic", "evaluation.baselines=false", *overrides])
 
 
 def gain_in_training(result):

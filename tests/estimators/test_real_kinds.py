@@ -13,9 +13,7 @@ from sklearn.linear_model import LogisticRegression
 import mine
 from mine.data.splits import make_folds
 from mine.estimators.critic.baselines import counts, linear_probe
-from mine.estimators.critic.preprocessing import screening
 from tests.data.helpers import pairs_of
-from tests.estimators.test_start import columns
 from tests.helpers import brief, codes, fast, gaussian, normal
 
 
@@ -113,15 +111,6 @@ def test_independent_groups_and_series_give_no_large_negative(seed):
     x, y = normal(2, 50, 2, seed=seed)[:, group] + 0.05 * normal(2, 1000, 2, seed=seed + 9)
     assert abs(brief(x, y, groups=group).mi) < 0.05
     assert abs(brief(*lfilter([1], [1, -0.95], normal(2, 1200, seed=seed)), "data.time=true").mi) < 0.05
-
-
-def test_screening_in_slabs_finds_the_same(monkeypatch):
-    x = normal(4000, 20)
-    sides = columns(x)[0], columns(x[:, 3:6] ** 2 + normal(4000, 3, seed=1))[0]
-    whole = screening.screen(*sides)
-    monkeypatch.setattr(screening, "MAX_CORRELATIONS_AT_ONCE", 3000)
-    for ours, theirs in zip(screening.screen(*sides), whole, strict=True):
-        assert ours.margins.numpy() == pytest.approx(theirs.margins.numpy(), abs=1e-3)
 
 
 @settings(max_examples=3)

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
+from torch.utils._device import _device_constructors
 from torch.utils.backend_registration import _DummyPrivateUse1Hook
 
 from tests.simulated_cuda.counts import count
@@ -55,6 +56,7 @@ def _register_factories():
         packet, _, overload = name.partition(".")
         factory = getattr(getattr(torch.ops.aten, packet), overload or "default")
         _library.impl(name, partial(_make, factory, None if name in empty else packet), "CUDA")
+    _device_constructors()  # cached now, so that `with torch.device(...)` still knows the two that are wrapped
     torch.tensor, torch.as_tensor = _through_the_cpu(torch.tensor), _through_the_cpu(torch.as_tensor)
     CudaTensor.new_tensor = lambda self, data, **options: torch.tensor(
         data, **{"dtype": self.dtype, "device": self.device} | options
