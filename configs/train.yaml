@@ -46,6 +46,7 @@ training:
   weight_decay: 0.1
   max_steps: 1600
   patience: 160
+  needs_lead: true  # a network that is not ahead of its start after 1.5 times the patience stops
   validate_every: 40
   average_weights: true
   input_noise: true  # against a label

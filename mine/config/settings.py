@@ -128,6 +128,7 @@ class TrainingSettings(Frozen):
     max_steps: PositiveInt
     patience: PositiveInt
     validate_every: PositiveInt
+    needs_lead: bool
     average_weights: bool
     input_noise: bool
 

@@ -43,6 +43,7 @@ ADDED_KEYS = {
     "encoder.gem.cells": AddedKey(1, 2),
     "training.max_batch_values": AddedKey(None, 2**20),
     "training.max_label_batch_size": AddedKey(None, 80),
+    "training.needs_lead": AddedKey(False, True),
     "training.input_noise": AddedKey(True, True),
     "evaluation.permutation_test": AddedKey(False, True),
     "evaluation.model_given": AddedKey(False, True),

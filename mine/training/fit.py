@@ -104,7 +104,8 @@ class _StepSetup(Callback):
 def _selection(
     module: Trainable, validate: Validate, folds: Sequence[Fold], settings: TrainingSettings, left_out: Sequence[bool]
 ) -> Selection:
-    stopping = [Stopping(settings.patience, LUCK / min(len(fold.validation), MAX_VALIDATION_ROWS)) for fold in folds]
+    lucks = (LUCK / min(len(fold.validation), MAX_VALIDATION_ROWS) for fold in folds)
+    stopping = [Stopping(settings.patience, luck, settings.needs_lead) for luck in lucks]
     for own, is_left_out in zip(stopping, left_out, strict=False):
         own.is_done = is_left_out
     # A few hundred rows are overfitted within tens of steps, so they are checked more often.

@@ -11,7 +11,7 @@ MAX_VALIDATION_ROWS = 4096  # of a fold. More would cost time and decide nothing
 PROGRESS = 0.003  # nats that count as progress
 RELATIVE_PROGRESS = 0.004  # or this share of the bound, if that is more
 GRACE = 0.25  # patience grows by this share of the steps taken, since late gains come slowly
-CATCH_UP = 1.5  # times the patience: the steps that a network has to draw level with its start
+CATCH_UP = 1.5  # times the patience: the steps that a network has to catch up with its start
 COLLAPSE = 1.0  # nats lost on validation rows, or half the bound if that is more
 
 
@@ -24,6 +24,7 @@ class ValidationBound(NamedTuple):
 class Stopping:
     patience: int
     luck: float  # nats by which a network must beat its start. The best of many tries is ahead by chance alone
+    needs_lead: bool = False  # whether a network that only draws level with its start is given up
     best: float = -math.inf
     best_step: int = 0
     milestone: float = -math.inf
@@ -42,7 +43,7 @@ class Stopping:
         has_collapsed = validation.bound < self.milestone - max(COLLAPSE, self.milestone / 2)
         patience = self.patience / 8 if has_collapsed else self.patience
         is_stalled = step - self.milestone_step >= patience + GRACE * self.milestone_step
-        is_behind = not self.best_step and validation.bound < self.best - progress
+        is_behind = not self.best_step and validation.bound < self.best + (progress if self.needs_lead else -progress)
         self.is_done = is_stalled or (is_behind and step >= CATCH_UP * self.patience)
         margin = validation.variance if self.best_step else self.luck + math.sqrt(validation.variance)
         if not validation.bound > self.best + margin:

@@ -23,6 +23,10 @@ STAGES = {
     "Input noise": "training.input_noise=false",
     "The correction": "critic.correction=[]",
     "Calibration": "evaluation.calibrate=false",
+    "Whole numbers' order": "preprocessing.order=false",
+    "The baselines": "evaluation.baselines=false",
+    "Patches": "encoder.patches=false",
+    "Giving up without a lead": "training.needs_lead=false",
 }
 
 

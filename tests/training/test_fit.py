@@ -87,3 +87,11 @@ def test_stopping(bounds, best_step, last_step):
         for i, bound in enumerate(bounds)
     ]
     assert (stopping.best_step, 10 * done.index(True)) == (best_step, last_step)
+
+
+@pytest.mark.parametrize(("needs_lead", "steps"), [(True, 30), (False, 40)])
+def test_a_network_that_only_draws_level_with_its_start_is_given_up(needs_lead, steps):
+    stopping, step = Stopping(patience=20, luck=0.01, needs_lead=needs_lead), -10
+    while not stopping.is_done:
+        stopping.is_new_best(step := step + 10, ValidationBound(1.0, 0.0))
+    assert step == steps
