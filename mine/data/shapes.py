@@ -19,6 +19,7 @@ from mine.errors import InputError
 
 MIN_IMAGE_SIDE = 4
 MAX_COLOUR_CHANNELS = 4
+PADDING_VALUES = 2**22  # that are read to see which axis is padded
 
 
 def kind_of(shape: tuple[int, ...]) -> str:
@@ -51,9 +52,20 @@ def as_sequences(store: Any, channels: str, side: str) -> Sequences:
         return as_sequences(View(store, change=lambda block: block[:, None]), "first", side)
     if len(shape) != 3:
         raise InputError(f"{side} has shape {shape}, but sequences are (N, L), (N, C, L) or (N, L, C). Reshape it.")
-    last = shape[2] < shape[1] if channels == "auto" else channels == "last"
+    last = _has_channels_last(store) if channels == "auto" else channels == "last"
     check_length(shape[1 if last else 2], side)
     return Sequences(_channels_first(store, last), last)
+
+
+def _has_channels_last(store: Any) -> bool:
+    """The steps are the axis that NaN pads to several lengths, and else the longer one."""
+    rows = store[: max(3, PADDING_VALUES // max(1, math.prod(store.shape[1:])))]
+    if rows.dtype.kind == "f":
+        for axis in (1, 2):
+            is_empty = np.isnan(rows).all(3 - axis)
+            if (np.diff(is_empty.astype(int)) >= 0).all() and len(np.unique(is_empty.sum(1))) > 2:
+                return axis == 1
+    return store.shape[2] < store.shape[1]
 
 
 def _channels_first(store: Any, last: bool) -> Any:

@@ -19,9 +19,6 @@ from mine.nn.kernel_critic import dependence
 from mine.nn.reversal import reverse_gradient
 from mine.nn.row_mask import checked_mask, only_rows, reordered
 
-# Of the closed-form critic's penalty at weight 1, beside a cross-entropy. docs/loss.md has what it gives.
-STRENGTH = 2.0
-
 
 class _Rows(NamedTuple):
     """A checked batch. Each side is its values, and perhaps their padding mask."""
@@ -159,7 +156,7 @@ class MILoss(nn.Module):
     def _own_penalty(self, rows: _Rows) -> Tensor | None:
         """What the encoders descend, unless that is the critic's own surrogate."""
         if self._closed_form:
-            return STRENGTH * self._dependence(rows)
+            return self._dependence(rows)
         if not isinstance(self.bound, CLUB):
             return None
         fixed = {name: weight.detach() for name, weight in self.critic.named_parameters()}

@@ -54,6 +54,19 @@ def test_a_critic_scores_long_rows_a_few_at_a_time(monkeypatch):
     assert sizes == {8}
 
 
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_tokens_with_more_features_than_steps_need_no_key(is_padded, tmp_path):
+    """Each token is centred, as after a layer norm, so the mean over its features tells nothing."""
+    label, direction = np.arange(600) % 2, normal(200, seed=1)
+    tokens = normal(600, 24, 200) + 0.15 * label[:, None, None] * direction
+    tokens -= tokens.mean(2, keepdims=True)
+    tokens[is_padded * np.arange(24) >= 12 + np.arange(600)[:, None] % 13] = np.nan
+    found = fast(tokens, label, *SHORT, "training.max_steps=1")
+    assert found.rows == 600 and found.mi > 0.62
+    found.critic.save(tmp_path / "critic")
+    assert mine.load_critic(tmp_path / "critic").score(tokens, label).mean() > 0.62
+
+
 def test_sequences_past_the_limit_are_refused():
     equal = np.broadcast_to(np.float32(0), (20, 1, MAX_STEPS + 1))
     unequal = [np.zeros(MAX_STEPS + 1, np.float32), *normal(19, 5)]

@@ -13,18 +13,25 @@ from mine.data.variables import Images, Sequences, Table, Variable, store_of
 from mine.estimators.critic.preprocessing.columns import Cells, indicators
 
 MAX_FLAT_VALUES = 4096  # larger images are averaged down to this, and longer sequences only averaged
+MANY_CHANNELS = 8  # so many may be a transformer's tokens, whose features were taken for the steps
 CHUNK_VALUES = 2**22  # read at a time
 EXACT_UP_TO = 1024  # columns. Beyond, a randomised SVD is far quicker than the covariance's eigenvectors
 REACH = 1e3  # standard deviations, which keeps a wild value finite
 
-Summary = Literal["flat", "mean"]
+Summary = Literal["flat", "mean", "channel_mean"]
 
 
 def summaries(variable: Variable) -> list[Summary]:
-    """The ways to make a vector of a row: all its values, or for a sequence each channel's mean."""
+    """The ways to make a vector of a row: all its values, or for a sequence its mean along either axis."""
     if not isinstance(variable, Sequences):
         return ["flat"]
-    return ["mean", "flat"] if math.prod(variable.steps.shape[1:]) <= MAX_FLAT_VALUES else ["mean"]
+    channels, steps = variable.steps.shape[1:]
+    usable: dict[Summary, bool] = {
+        "mean": True,
+        "flat": channels * steps <= MAX_FLAT_VALUES,
+        "channel_mean": MANY_CHANNELS <= channels < steps <= MAX_FLAT_VALUES,
+    }
+    return [summary for summary in usable if usable[summary]]
 
 
 def summarise(variable: Variable, summary: Summary, rows: np.ndarray, length: int) -> Tensor:
@@ -44,7 +51,8 @@ def _summarise(variable: Variable, summary: Summary, rows: np.ndarray, length: i
         return functional.avg_pool2d(values, window, ceil_mode=True).flatten(1)
     if summary == "mean":
         return values.nanmean(2)
-    return functional.pad(values.nan_to_num(), (0, length - values.shape[2])).flatten(1)
+    values = functional.pad(values.nan_to_num(), (0, length - values.shape[2]))
+    return values.flatten(1) if summary == "flat" else values.mean(1)
 
 
 @dataclass(frozen=True)
