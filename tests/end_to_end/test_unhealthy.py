@@ -24,7 +24,7 @@ def test_a_fault_gives_exit_code_3_a_failed_run_and_a_checkpoint_that_resumes(tm
     assert result(tmp_path / "out")["mi"] > 0
 
 
-@pytest.mark.parametrize("parallel", ["folds", "batches"])
+@pytest.mark.parametrize("parallel", ["folds", pytest.param("batches", marks=pytest.mark.slow)])
 def test_a_fault_on_one_rank_stops_both_with_one_message(tmp_path, parallel):
     output = Train(tmp_path, *JOB, "devices=2", f"parallel={parallel}", env={"FAULTY_RANK": "1"}).ends_with(3)
     assert output.count("[non_finite]") == 1

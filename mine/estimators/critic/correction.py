@@ -42,6 +42,7 @@ def schedule(first: TrainingSettings) -> TrainingSettings:
         "learning_rate": 2.5 * first.learning_rate,
         "max_steps": -(-first.max_steps // 2),
         "patience": -(-first.patience // 6),
+        "needs_lead": False,  # it starts level, and its first gains can come after one validation
     }
     return first.model_copy(update=own)
 
