@@ -26,6 +26,7 @@ def run_example(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_maximising_beats_the_untrained_encoders(run_example):
     client, run = run_example("maximize-halves")
     accuracy = {point.step: point.value for point in client.get_metric_history(run.info.run_id, "probe/accuracy")}

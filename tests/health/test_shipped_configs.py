@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn.datasets import load_digits
 
 import mine
@@ -40,7 +41,9 @@ def assert_no_alarm(x, y, overrides):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("config", SHIPPED)
-def test_a_short_run(config, precision):
+def test_a_short_run(config, precision, monkeypatch):
+    if precision == "fp16":  # oneDNN's fp16 convolutions take ten times as long on a CPU that has to emulate them
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert_no_alarm(*data_for(config, 200), [config, f"precision={precision}", *SHORT])
 
 

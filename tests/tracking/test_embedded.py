@@ -46,6 +46,7 @@ KILL = "os.killpg(0, signal.SIGKILL)"
 SLOW_DEATH = f"tracker._uploader._process.stdin.close(); time.sleep(1); {KILL}"
 
 
+@pytest.mark.slow
 def test_eight_jobs_on_a_new_store_give_eight_runs_under_one_parent(here):
     folder = here / "données #1 (100%)?"
     folder.mkdir()
@@ -61,8 +62,11 @@ def test_eight_jobs_on_a_new_store_give_eight_runs_under_one_parent(here):
 
 @pytest.mark.parametrize(
     ("ending", "exit_code"),
-    [(KILL, -signal.SIGKILL), (SLOW_DEATH, -signal.SIGKILL), ("sys.exit(9)", 9)],
-    ids=["killed outright", "slow to die", "exits"],
+    [
+        pytest.param(SLOW_DEATH, -signal.SIGKILL, id="slow to die"),
+        pytest.param(KILL, -signal.SIGKILL, id="killed outright", marks=pytest.mark.slow),
+        pytest.param("sys.exit(9)", 9, id="exits", marks=pytest.mark.slow),
+    ],
 )
 def test_a_job_that_never_closes_its_run_is_marked_killed_with_its_last_step(embedded, ending, exit_code):
     done = subprocess.run([sys.executable, "-c", DOOMED_JOB + ending], start_new_session=True, check=False)
