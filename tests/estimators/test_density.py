@@ -118,6 +118,27 @@ def test_it_invents_nothing(kind):
     assert abs(found.mi) < 0.03 and found.best_estimate < 0.03 and found.p_value > 0.01
 
 
+@pytest.mark.parametrize("step", [1, 0.01, 0.00488])
+def test_a_grid_holds_no_more_than_its_entropy_though_no_value_repeats(step):
+    rng = np.random.default_rng(0)
+    x = rng.integers(100_000, size=1500)
+    found = brief(step * x, step * (x + (rng.random(1500) < 0.3)), DENSITY, "training.folds=2")
+    assert 10 < found.mi <= found.best_estimate < math.log(100_000) - stats.bernoulli.entropy(0.3) + 0.1
+
+
+def test_one_row_that_is_far_out_on_both_sides_adds_little():
+    x, y = gaussian(8, 0.95, 600)
+    clean = brief(x, y, DENSITY).mi
+    x[7] = y[7] = -9999
+    assert brief(x, y, DENSITY).mi < clean + 0.1
+
+
+def test_near_copies_within_subjects_are_not_taken_for_a_function():
+    subject = np.repeat(np.arange(150), 4)
+    x, y = (side[subject] + 0.001 * normal(600, 2, seed=at) for at, side in enumerate(gaussian(2, 0.95, 150, seed=5)))
+    assert "open_interval" not in codes(brief(x, y, DENSITY, groups=subject))
+
+
 def test_a_function_has_no_top_and_that_is_stored_as_null(tmp_path):
     x = normal(1500)
     found = brief(x, x**3, f"output_dir={tmp_path}/out", "tracking.enabled=false")

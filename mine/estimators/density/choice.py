@@ -20,6 +20,7 @@ from mine.statistics.inference import StandardError
 
 MIN_EVIDENCE = 2.0  # standard errors by which the context must help
 FLOOR, CEILING = -30.0, 600.0  # nats, within which exp is quick and finite
+USUAL, BEYOND_USUAL = 0.99, 10.0  # a quantile of the true pairs' scores, and the nats above it that still count
 PAIR_VALUES = 2**20  # computed at a time, for each split
 
 
@@ -51,6 +52,7 @@ class Choice(NamedTuple):
     marginal: Model | None
     helps: tuple[bool, bool]  # whether the context tells anything about the numbers, and about the codes
     is_unresolved: bool  # whether the dependence is sharper than the model
+    most: float  # nats that a pair may score
 
     @property
     def uses_network(self) -> bool:
@@ -72,27 +74,27 @@ def choose(
 ) -> list[Choice]:
     reads = [own.read(rows) for own, rows in zip(fitted, helds, strict=True)]
     x, y = torch.stack([read.x_inputs for read in reads]), torch.stack([read.y_inputs for read in reads])
-    choices = []
-    for own, read, rows, given, alone in zip(
-        fitted, reads, helds, network.conditional(x, y), network.marginal(y), strict=True
-    ):
-        models = own.closed.models
-        conditional, of_pair = _likeliest(
-            models, [m.conditional(read.x, read.y) for m in models], given[:, 0] + read.log_det
-        )
-        marginal, of_y = _likeliest(models, [m.marginal(read.y) for m in models], alone[:, 0] + read.log_det)
-        gains = torch.stack([of_pair - of_y, (given - alone)[:, 1].double()]).clamp(FLOOR, CEILING).cpu().numpy()
-        numbers, codes = (_is_convincing(gain, rows if units is None else units[rows]) for gain in gains)
-        choices.append(Choice(conditional, marginal, (numbers, codes), own.closed.is_exact))
-    left = leaves_structure(
-        network,
-        [choice.conditional for choice in choices],
-        [own.read(rows) for own, rows in zip(fitted, trains, strict=True)],
-    )
+    units = np.arange(max(trains.max(), helds.max()) + 1) if units is None else units
+    choices = list(map(_choose_one, fitted, reads, units[helds], network.conditional(x, y), network.marginal(y)))
+    seen = [own.read(rows) for own, rows in zip(fitted, trains, strict=True)]
+    left = leaves_structure(network, [choice.conditional for choice in choices], seen, units[trains])
     return [
         choice._replace(is_unresolved=choice.helps[0] and (choice.is_unresolved or own))
         for choice, own in zip(choices, left, strict=True)
     ]
+
+
+def _choose_one(own: Candidates, read: Read, units: np.ndarray, given: Tensor, alone: Tensor) -> Choice:
+    """`given` and `alone`, (n, 2), are the network's log densities of the numbers and of the codes."""
+    models = own.closed.models
+    of_pairs, of_ys = [m.conditional(read.x, read.y) for m in models], [m.marginal(read.y) for m in models]
+    conditional, of_pair = _likeliest(models, of_pairs, given[:, 0] + read.log_det)
+    marginal, of_y = _likeliest(models, of_ys, alone[:, 0] + read.log_det)
+    gains = torch.stack([of_pair - of_y, (given - alone)[:, 1].double()]).nan_to_num(FLOOR).cpu().numpy()
+    # A row that is far out on both sides, such as one of -9999s, would score hundreds of nats.
+    most = min(CEILING, max(0.0, np.quantile(gains.sum(0), USUAL, method="lower")) + BEYOND_USUAL)
+    numbers, codes = (_is_convincing(gain, units) for gain in gains.clip(FLOOR, most))
+    return Choice(conditional, marginal, (numbers, codes), own.closed.is_exact, most)
 
 
 def _likeliest(models: Sequence[Model], closed: Sequence[Tensor], network: Tensor) -> tuple[Model | None, Tensor]:
@@ -115,7 +117,7 @@ def scores(
         parts = x.split(max(1, PAIR_VALUES // (count * network.given.last.out_features + count * network.width)), 1)
         given = torch.cat([network.conditional(part[:, :, None], y[:, None]) for part in parts], 1)
     found = y.new_zeros(len(rows), count, count, dtype=torch.float64)
-    for at, (read, (conditional, marginal, helps, _)) in enumerate(zip(reads, choices, strict=True)):
+    for at, (read, (conditional, marginal, helps, *_)) in enumerate(zip(reads, choices, strict=True)):
         if helps[0] and conditional:
             parts = read.x.split(max(1, PAIR_VALUES // (count * 4 * read.y.shape[1])))
             found[at] = torch.cat([conditional.conditional(part[:, None], read.y[None]) for part in parts])
@@ -125,7 +127,8 @@ def scores(
             found[at] -= marginal.marginal(read.y) if marginal else alone[at, :, 0] + read.log_det
         if helps[1] and given is not None:
             found[at] += given[at, ..., 1] - alone[at, :, 1]
-    return _with_sound_marginal(found.nan_to_num_(FLOOR)).clamp_(FLOOR, CEILING)
+    found = _with_sound_marginal(found.nan_to_num_(FLOOR))
+    return torch.stack([own.clamp(FLOOR, choice.most) for own, choice in zip(found, choices, strict=True)])
 
 
 def _with_sound_marginal(scores: Tensor) -> Tensor:

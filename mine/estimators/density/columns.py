@@ -14,6 +14,7 @@ MAX_COLUMNS = 64  # of a side. A wider one is narrowed
 COMPONENTS, DIRECTIONS = 256, 32  # principal components of a wide side, and the directions among them that are kept
 MAX_CLASSES = 512  # of all of a side's categorical columns. The rarest of each are merged
 FEW_VALUES = 20  # whole numbers with more values than this are modelled as numbers
+DECIMALS = 7  # the finest decimal grid that is looked for
 TIE_ROWS = 2048  # enough to tell how tied a side is
 
 
@@ -33,7 +34,7 @@ class Reader:
     device: torch.device
     narrowing: LinearMap | None = None
     recodings: tuple[np.ndarray, ...] = ()  # for each categorical column, from its codes to the merged ones
-    ties: tuple[tuple[np.ndarray, np.ndarray], ...] = ()  # for each numeric column: values, and their cells (2, values)
+    ties: tuple["_Ties", ...] = ()  # for each numeric column
 
     @property
     def classes(self) -> tuple[int, ...]:
@@ -45,9 +46,8 @@ class Reader:
             assert isinstance(self.variable, Table)
             codes[:, at] = recoding[self.variable.codes[rows, at]]
         rng = np.random.default_rng(int(rows.sum()))  # the same after a resume
-        for column, (values, cells) in zip(numbers.T, self.ties, strict=False):
-            tied = np.isin(column, values)
-            column[tied] = rng.uniform(*cells[:, values.searchsorted(column[tied])])
+        for column, ties in zip(numbers.T, self.ties, strict=False):
+            column[:] = ties.spread(column, rng)
         return Columns(torch.from_numpy(numbers).to(self.device), torch.from_numpy(codes).to(self.device))
 
     def _numbers(self, rows: np.ndarray) -> np.ndarray:
@@ -66,8 +66,8 @@ class Reader:
         return cls(variable, device, recodings=tuple(recodings))
 
     def dequantised(self, rows: np.ndarray) -> "Reader":
-        """A tied value has no density, so it is spread evenly over its cell. That can be undone, and keeps the MI."""
-        ties = tuple(map(_ties, self._numbers(rows).T))
+        """A tied or rounded value has no density, so it is spread evenly over its cell, which keeps the MI."""
+        ties = tuple(map(_Ties.of, self._numbers(rows).T))
         return Reader(self.variable, self.device, self.narrowing, self.recodings, ties)
 
 
@@ -99,11 +99,25 @@ def _merging(codes: np.ndarray, classes: int, most: int) -> np.ndarray:
     return np.argsort(np.argsort(-np.bincount(codes, minlength=classes), kind="stable")).clip(max=most - 1)
 
 
-def _ties(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A cell reaches halfway to the next value on either side."""
-    values, counts = np.unique(column, return_counts=True)
-    gaps = np.pad(np.diff(values), 1, "edge") if len(values) > 1 else np.ones(2)
-    return values[counts > 1], np.stack([values - gaps[:-1] / 2, values + gaps[1:] / 2])[:, counts > 1]
+class _Ties(NamedTuple):
+    values: np.ndarray  # that repeat
+    cells: np.ndarray  # (2, values): each reaches halfway to the next value on either side
+    step: float  # of the grid on which the column lies, or 0. A value may never repeat, and its error still does
+
+    @classmethod
+    def of(cls, column: np.ndarray) -> "_Ties":
+        values, counts = np.unique(column, return_counts=True)
+        gaps = np.pad(np.diff(values), 1, "edge") if len(values) > 1 else np.ones(2)
+        cells = np.stack([values - gaps[:-1] / 2, values + gaps[1:] / 2])
+        steps = [gaps.min(), *(step for step in 0.1 ** np.arange(-DECIMALS, DECIMALS + 1) if step < gaps.min())]
+        with np.errstate(over="ignore", invalid="ignore"):
+            step = next((own for own in steps if np.abs(gaps / own - (gaps / own).round()).max() < 0.1), 0.0)
+        return cls(values[counts > 1], cells[:, counts > 1], step)
+
+    def spread(self, column: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        spread, tied = column + self.step * rng.uniform(-0.5, 0.5, len(column)), np.isin(column, self.values)
+        spread[tied] = rng.uniform(*self.cells[:, self.values.searchsorted(column[tied])])
+        return spread
 
 
 def _narrowing(variable: Variable, other: Variable, rows: np.ndarray) -> LinearMap:

@@ -7,6 +7,7 @@ are unrelated. If y is a function of x that q has drawn too coarsely, they point
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,8 +21,10 @@ ROWS, CHECKED_ROWS = 8192, 1024  # among which neighbours are sought, and for ho
 AGREEMENT = 0.5  # a correlation of signs. A model with this much has missed about 0.6 nats
 
 
-def leaves_structure(network: DensityNetwork, models: Sequence[Model | None], reads: Sequence["Read"]) -> list[bool]:
-    """For each split, from its training rows. None stands for the network."""
+def leaves_structure(
+    network: DensityNetwork, models: Sequence[Model | None], reads: Sequence["Read"], units: np.ndarray
+) -> list[bool]:
+    """For each split, from its training rows and their `units`. None stands for the network."""
     if not (reads[0].x.shape[1] and network.dim):
         return [False] * len(reads)
     x, y = (torch.stack([getattr(read, name)[:ROWS] for read in reads]) for name in ("x_inputs", "y_inputs"))
@@ -31,9 +34,7 @@ def leaves_structure(network: DensityNetwork, models: Sequence[Model | None], re
             _slopes(model, read) if model else own
             for model, read, own in zip(models, reads, slopes[..., : network.dim], strict=True)
         ]
-    return [
-        _agreement(features, own) > AGREEMENT for features, own in zip(x[..., : network.features], found, strict=True)
-    ]
+    return [own > AGREEMENT for own in map(_agreement, x[..., : network.features], found, units[:, :ROWS])]
 
 
 def _slopes(model: Model, read: "Read") -> Tensor:
@@ -41,10 +42,11 @@ def _slopes(model: Model, read: "Read") -> Tensor:
     return torch.autograd.grad(model.conditional(read.x[:ROWS], y).sum(), y)[0]
 
 
-def _agreement(features: Tensor, slopes: Tensor) -> float:
+def _agreement(features: Tensor, slopes: Tensor, units: np.ndarray) -> float:
     """The largest correlation, over the columns, between the sign of a row's slope and that of its neighbour's."""
-    features = features.double()
-    nearest = torch.cdist(features[:CHECKED_ROWS], features).fill_diagonal_(torch.inf).argmin(1)
+    features, unit = features.double(), torch.from_numpy(units).to(features.device)
+    distances = torch.cdist(features[:CHECKED_ROWS], features)
+    nearest = distances.masked_fill_(unit[:CHECKED_ROWS, None] == unit, torch.inf).argmin(1)  # of another subject
     signs = slopes.sign() - slopes.sign().mean(0)
     correlations = (signs[:CHECKED_ROWS] * signs[nearest]).mean(0) / signs.square().mean(0).clamp(min=0.1)
     return float(correlations.max()) - 2 / len(nearest) ** 0.5  # less what chance would give
