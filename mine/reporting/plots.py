@@ -64,18 +64,19 @@ def _folds(axes: Axes, record: dict[str, Any]) -> None:
         if record[key] is not None:
             axes.axhline(record[key], color=colour, linestyle=style, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.margins(y=0.2)
     if has_best_guess(record):
         _best_guess(axes, record["best_estimate"], *record["best_interval"])
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(bottom, top + (top - bottom) / 2)  # room for the legend
 
 
 def _best_guess(axes: Axes, estimate: float, low: float, high: float | None) -> None:
     """A range with no top runs off the panel."""
     axes.axhline(estimate, color=GREEN, label=f"best guess, likely {span(low, high)}")
-    band = {"color": GREEN, "alpha": 0.12, "linewidth": 0}
     if high is None:
-        axes.set_ylim(axes.get_ylim())
-    axes.axhspan(low, axes.get_ylim()[1] if high is None else high, **band)  # type: ignore[arg-type]
+        bottom, top = axes.set_ylim(axes.get_ylim())
+        high = 2 * top - bottom
+    axes.axhspan(low, high, color=GREEN, alpha=0.12, linewidth=0)
 
 
 def _scores(axes: Axes, record: dict[str, Any]) -> None:
