@@ -41,7 +41,7 @@ class Answers:
 
     @property
     def _has_best_guess(self) -> bool:
-        return all(own.best_estimate is not None and not own.conditional for own in self.results.values())
+        return {own.best_estimate is not None and not own.conditional for own in self.results.values()} == {True}
 
     def write(self, folder: Path) -> list[Path]:
         picture = io.BytesIO()

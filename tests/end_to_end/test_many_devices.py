@@ -18,8 +18,11 @@ def wait_for_a_new_checkpoint(job):
     job.wait_until(lambda: times() != before)
 
 
-@pytest.mark.parametrize("parallel", ["folds", pytest.param("batches", marks=pytest.mark.slow)])
-def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path, parallel):
+@pytest.mark.parametrize(
+    ("parallel", "killed"),
+    [("folds", []), *(pytest.param(parallel, [1, 0], marks=pytest.mark.slow) for parallel in ("folds", "batches"))],
+)
+def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path, parallel, killed):
     """One story, because each start costs both ranks their imports."""
     JOB = [*DAWDLING, "devices=2", "output_dir=out", f"parallel={parallel}"]
     Train(tmp_path, *JOB, "output_dir=straight").ends_with(0)
@@ -31,17 +34,12 @@ def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path, par
         assert job.ends_with(75).count("Stopped by SIGTERM") == 1
     assert statuses(tmp_path / "out") == ["RUNNING", "KILLED"]
 
-    with Train(tmp_path, *JOB) as job:
-        wait_for_a_new_checkpoint(job)
-        os.kill(job.ranks()[1], signal.SIGKILL)
-        assert "Rank 1 was killed by SIGKILL" in job.ends_with(1)
-    assert "Traceback" not in job.output
-    assert statuses(tmp_path / "out")[-1] != "RUNNING"
-
-    with Train(tmp_path, *JOB) as job:
-        wait_for_a_new_checkpoint(job)
-        os.kill(job.ranks()[0], signal.SIGKILL)
-        assert "Rank 0 was killed by SIGKILL" in job.ends_with(1)
+    for rank in killed:
+        with Train(tmp_path, *JOB) as job:
+            wait_for_a_new_checkpoint(job)
+            os.kill(job.ranks()[rank], signal.SIGKILL)
+            assert f"Rank {rank} was killed by SIGKILL" in job.ends_with(1)
+        assert rank == 0 or ("Traceback" not in job.output and statuses(tmp_path / "out")[-1] != "RUNNING")
 
     (tmp_path / "dawdle").unlink()
     Train(tmp_path, *JOB).ends_with(0)

@@ -2,6 +2,7 @@ import re
 import shlex
 import signal
 
+import pytest
 import yaml
 
 from tests.end_to_end.processes import SMALL, Train, Tripwire, assert_grouped, mlflow_runs, numbers, result, statuses
@@ -21,6 +22,7 @@ def test_a_failure_does_not_end_a_sweep_and_an_interrupted_sweep_resumes(tmp_pat
     assert re.search(r"0  data.rows=300 +-?\d\.\d+ nats.*\n +1  data.rows=5 +bad input", output)
 
 
+@pytest.mark.slow
 def test_submitits_local_executor_runs_a_grouped_sweep(tmp_path):
     sweep = ["-m", "hydra/launcher=submitit_local", "seed=0,oops,1", "output_dir=out"]
     output = Train(tmp_path, *SMALL, *sweep, tracked=True).ends_with(2)

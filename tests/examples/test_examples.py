@@ -8,6 +8,7 @@ import pytest
 from mlflow import MlflowClient
 
 EXAMPLES = Path(__file__).parents[2] / "scripts/examples"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,6 @@ def run_example(tmp_path_factory):
     return run
 
 
-@pytest.mark.slow
 def test_maximising_beats_the_untrained_encoders(run_example):
     client, run = run_example("maximize-halves")
     accuracy = {point.step: point.value for point in client.get_metric_history(run.info.run_id, "probe/accuracy")}

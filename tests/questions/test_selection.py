@@ -44,6 +44,7 @@ def test_the_rows_that_measure_share_no_subject_with_those_that_pick():
     assert (second.x.numeric_names, second.given.numeric_names) == (("x1",), ("x0", "given0"))
 
 
+@pytest.mark.slow
 def test_the_command_resumes_after_its_first_pick_under_one_parent_run(tmp_path):
     a, b, c, noise = normal(4, 400)
     pd.DataFrame({"c": c, "b": b, "a": a, "y": 2 * a + b + noise}).to_csv(tmp_path / "table.csv", index=False)

@@ -25,7 +25,7 @@ def test_the_gpu_tests_pass_on_the_simulated_device_without_mlflow_or_openpyxl(m
     run = subprocess.run(
         [sys.executable, "-m", "tests.simulated_cuda", "-c", PYTEST_WITHOUT_EXTRAS, *options],
         cwd=Path(__file__).parents[2],
-        env={**os.environ, "SIMULATED_GPUS": "2"},
+        env={**os.environ, "SIMULATED_GPUS": "2", "PYTEST_ADDOPTS": ""},
         capture_output=True,
         text=True,
     )

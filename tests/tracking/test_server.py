@@ -62,6 +62,7 @@ def client(server, uri, monkeypatch):
     return client
 
 
+@pytest.mark.slow
 def test_a_server_that_hangs_costs_a_whole_batch_under_ten_seconds(server, client, uri, caplog):
     parent = Tracker("out", "hangs", None, {"source": uri})
     assert parent.run_id
