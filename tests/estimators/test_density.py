@@ -80,6 +80,13 @@ def test_the_gap_gives_back_what_many_parameters_cost():
     assert np.mean([own.best_estimate for own in runs]) == pytest.approx(task.mi, abs=0.07)
 
 
+def test_memorised_labels_do_not_lift_it_past_the_truth():
+    label = np.arange(1000) % 2
+    x = normal(1000, 100) + 0.1 * (2 * label[:, None] - 1)  # a sign plus unit noise, which is 0.337 nats
+    found = fast(x, label, "training.max_steps=60")
+    assert found.mi < found.best_estimate < 0.337 + 0.05 < found.best_interval[1] + 0.05
+
+
 @pytest.mark.parametrize(("name", "tolerance"), [("student-8", 0.15), ("mixture-5-of-4", 0.25)])
 def test_mixtures_draw_heavy_tails_and_clusters(name, tolerance):
     task = mine.tasks.get(name)

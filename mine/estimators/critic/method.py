@@ -105,7 +105,7 @@ class CriticEstimator(Estimator):
             maps.gaussian_mi,
             FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]),
             [choice.name for choice in choices],
-            is_flexible=trained.has_improved,
+            is_flexible=trained.has_improved and not pairs.labels,  # a classifier's gap is mostly memorised labels
             is_unresolved=self._sees_through_encoder(pairs),
         )
 
