@@ -77,8 +77,8 @@ class CorrectedCritic(Critic):
         scores = self.base.score_all(u, v)
         rows = max(1, PAIRS_AT_ONCE[u.device.type] // scores[:, 0].numel())
         corrections = [
-            self._correction((own.unsqueeze(2) + y_share.unsqueeze(1)).flatten(1, 2), block.flatten(1))
-            for own, block in zip(x_share.split(rows, 1), scores.split(rows, 1), strict=True)
+            self._correction((x_rows.unsqueeze(2) + y_share.unsqueeze(1)).flatten(1, 2), block.flatten(1))
+            for x_rows, block in zip(x_share.split(rows, 1), scores.split(rows, 1), strict=True)
         ]
         return scores + torch.cat(corrections, 1).view_as(scores)
 
@@ -107,7 +107,8 @@ class CorrectedCritic(Critic):
         hidden = shares.addcmul_(height, self.first.weight[:, -1:]).relu_()
         for layer in self.layers:
             hidden = layer(hidden).relu_()
-        return (self.output @ hidden.mT).squeeze(1).float().clamp(max=MAX_CORRECTION)
+        # Not a matrix product: its backward is an outer product, which CUDA builds of torch hand to a C compiler.
+        return (hidden * self.output).sum(-1).clamp(max=MAX_CORRECTION)
 
 
 def _take(values: Tensor, rows: Tensor) -> Tensor:

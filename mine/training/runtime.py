@@ -1,5 +1,6 @@
 """Where a fit runs and leaves its traces, and what Lightning and torch need to be told of it."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -65,9 +66,10 @@ class Runtime:
 
 @contextmanager
 def math_mode(device: torch.device, tf32: bool) -> Iterator[None]:
-    """Allow TF32 in CUDA's matrix products and convolutions, or keep all of fp32; then restore the caller's choice.
+    """Chooses CUDA's kernels: with TF32 or all of fp32, and none that needs a compiler. The caller's choice comes back.
 
-    torch has older switches and newer ones, and refuses to read the older while the two disagree. Lightning reads one.
+    torch has older switches for TF32 and newer ones, and refuses to read the older while the two disagree. Lightning
+    and users' encoders read them, so the older ones are set, which sets both.
     """
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
@@ -84,12 +86,30 @@ def math_mode(device: torch.device, tf32: bool) -> Iterator[None]:
         stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("high" if tf32 else "highest")
         if device.type == "cuda":
-            # Through their parent where that works: once written, these two never follow it again.
-            cudnn.fp32_precision = wanted = "tf32" if tf32 else "ieee"
-            for switch in (cudnn.conv, cudnn.rnn):
-                if switch.fp32_precision != wanted:
-                    put(switch, wanted)
+            put(cudnn.conv, "tf32")
+            put(cudnn.rnn, "tf32")
+            try:
+                stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            except RuntimeError:  # it disagrees with those two
+                stack.callback(setattr, cudnn, "allow_tf32", False)
+            cudnn.allow_tf32 = tf32
+            stack.enter_context(_without_triton())
         yield
+
+
+@contextmanager
+def _without_triton() -> Iterator[None]:
+    """From 2.13, torch sends some shapes of `bmm` to Triton, which fails without a C compiler (pytorch#196977)."""
+    triton = getattr(getattr(torch.backends, "python_native", None), "triton", None)
+    if triton is None or not triton.enabled:
+        yield
+        return
+    triton.disable()
+    try:
+        yield
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # torch would say that it overrides its own kernel
+            triton.enable()
 
 
 class _StartedRank(LightningEnvironment):

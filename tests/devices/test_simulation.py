@@ -1,9 +1,12 @@
 """The simulated device refuses what CUDA refuses. On a real GPU, these tests check those rules against the truth."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
+from mine.training.runtime import math_mode
 from tests.simulated_cuda import counting
 
 REFUSED = {
@@ -50,6 +53,24 @@ def test_it_counts(name):
     with counting() as counts:
         operation(x)
     assert (counts.launches, counts.syncs, counts.uploads) == expected
+
+
+@pytest.mark.simulated
+def test_it_has_no_compiler_for_any_operator_that_torch_sends_to_triton():
+    overrides = Path(torch.__file__).with_name("_native").glob("ops/*/*.py")
+    assert {path.parent.name for path in overrides if "triton_utils" in path.read_text()} == {"bmm_outer_product"}
+    row = torch.ones(2, 1, 3, device="cuda", requires_grad=True)
+    product = row @ torch.ones(2, 3, 4, device="cuda", requires_grad=True)
+    with pytest.raises(RuntimeError, match="C compiler"):
+        product.sum().backward()
+
+
+@pytest.mark.simulated
+def test_a_run_needs_no_compiler_whatever_the_shapes():
+    column = torch.ones(2, 3, 1, device="cuda")
+    with math_mode(column.device, tf32=False):
+        assert (column @ column.mT).sum() == 18
+    assert torch.backends.python_native.triton.enabled
 
 
 def test_it_has_its_own_random_state():

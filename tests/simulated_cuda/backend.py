@@ -32,6 +32,7 @@ def register(gpus):
     _register_factories()
     _replace_cuda_functions(gpus)
     _replace_random_functions()
+    _raise_after_backward()
     if gpus > 1:
         _follow_the_current_device()
 
@@ -82,6 +83,20 @@ def _through_the_cpu(constructor):
         return made.requires_grad_() if requires_grad else made
 
     return construct
+
+
+def _raise_after_backward():
+    """An error that passes through autograd's engine and this guard aborts the process, so it waits for the end."""
+    run = torch.autograd._engine_run_backward
+
+    def run_and_raise(*args, **kwargs):
+        gradients = run(*args, **kwargs)
+        refusals, STATE.refused_in_backward = STATE.refused_in_backward, []
+        if refusals:
+            raise refusals[0]
+        return gradients
+
+    torch.autograd._engine_run_backward = run_and_raise
 
 
 def _follow_the_current_device():

@@ -3,6 +3,7 @@
 from functools import cache
 
 import torch
+from torch._native.ops.bmm_outer_product.triton_impl import _is_outer_product
 
 COPIES = {"_to_copy", "copy_"}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}  # these accept indices on the CPU
@@ -28,6 +29,8 @@ def check(name, args, kwargs, tensors, written):
         raise NotImplementedError(f"Could not run 'aten::{name}' with these arguments from the 'CUDA' backend.")
     if name in FLOATS_ONLY and not (args[0].is_floating_point() or args[0].is_complex()):
         raise NotImplementedError(f"\"{name}_cuda\" not implemented for '{args[0].dtype}'")
+    if _goes_to_triton(name, args) and torch.backends.python_native.triton.enabled:
+        raise RuntimeError(f"Failed to find C compiler: CUDA builds of torch send this aten::{name} to Triton.")
     if kwargs.get("generator") is not None:
         raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
     is_strict = (
@@ -44,6 +47,11 @@ def _check_devices(name, args, tensors, written):
     if len(devices) > 1:
         found = " and ".join(sorted(map(str, devices)))
         raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}! (aten::{name})")
+
+
+def _goes_to_triton(name, args):
+    """As on a machine without a compiler, such as our image. The condition is torch's own."""
+    return name == "bmm" and _is_outer_product(*args[:2])
 
 
 def _is_nondeterministic(name, args):

@@ -16,6 +16,7 @@ class State:
     current: int = 0
     free_bytes: int = 78 * 2**30
     generators: list = field(default_factory=list)  # one a GPU
+    refused_in_backward: list = field(default_factory=list)
 
 
 STATE = State()
@@ -82,7 +83,13 @@ class CudaTensor(torch.Tensor):
         kwargs, tensors = dict(kwargs or {}), []
         _each_tensor(tensors.append, (args, kwargs))
         name, is_mutable, changes_shape, is_random = _traits(func)
-        rules.check(name, args, kwargs, tensors, kwargs.get("out", args[0]) if is_mutable else None)
+        try:
+            rules.check(name, args, kwargs, tensors, kwargs.get("out", args[0]) if is_mutable else None)
+        except RuntimeError as refusal:
+            if (node := torch._C._current_autograd_node()) is None:
+                raise
+            refusal.add_note(f"In {node.name()}.")
+            STATE.refused_in_backward.append(refusal)
         for kind in rules.events(name, func, args, kwargs):
             count(kind, name)
         if changes_shape:

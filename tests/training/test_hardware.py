@@ -82,16 +82,18 @@ def test_more_gpus_than_there_are():
 
 BACKENDS = torch.backends
 PARENTS = [BACKENDS, BACKENDS.cudnn]
-LEAVES = [BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul, BACKENDS.mkldnn.conv]
+LEAVES = [BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul, BACKENDS.mkldnn.conv, BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn]
 
 
 def switches():
     """What each reads now, and what it would read after each change that a caller could go on to make to a parent."""
 
     def read():
-        values = [each.fp32_precision for each in (*PARENTS, *LEAVES, BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn)]
+        values = [each.fp32_precision for each in (*PARENTS, *LEAVES)]
         with suppress(RuntimeError):  # the older switch disagrees with the newer
             values.append(torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            values.append(BACKENDS.cudnn.allow_tf32)
         return values
 
     top, readings = BACKENDS.fp32_precision, [read()]
@@ -102,13 +104,14 @@ def switches():
 
 
 @given(
-    older=st.sampled_from(["highest", "high", "medium"]),
-    newer=st.lists(st.sampled_from(["none", "ieee", "tf32"]), min_size=5, max_size=5),
+    older=st.tuples(st.sampled_from(["highest", "high", "medium"]), st.booleans()),
+    newer=st.lists(st.sampled_from(["none", "ieee", "tf32"]), min_size=7, max_size=7),
     tf32=st.booleans(),
 )
-def test_tf32_is_set_as_lightning_reads_it_and_then_restored(older, newer, tf32):
+def test_tf32_is_set_as_lightning_and_an_encoder_read_it_and_then_restored(older, newer, tf32):
     def choose(older, newer):
-        torch.set_float32_matmul_precision(older)
+        torch.set_float32_matmul_precision(older[0])
+        BACKENDS.cudnn.allow_tf32 = older[1]
         for switch, value in zip([*PARENTS, *LEAVES], newer, strict=True):
             switch.fp32_precision = value
 
@@ -116,14 +119,16 @@ def test_tf32_is_set_as_lightning_reads_it_and_then_restored(older, newer, tf32)
         choose(older, newer)
         before = switches()
         with math_mode(torch.device("cuda"), tf32):
+            with BACKENDS.cudnn.flags(enabled=False):
+                assert not BACKENDS.cudnn.enabled
             assert torch.get_float32_matmul_precision() == ("high" if tf32 else "highest")
-            modes = {BACKENDS.cuda.matmul.fp32_precision, BACKENDS.cudnn.conv.fp32_precision}
-            assert modes == {"tf32" if tf32 else "ieee"}
+            assert BACKENDS.cudnn.allow_tf32 == BACKENDS.cuda.matmul.allow_tf32 == tf32
+            assert {each.fp32_precision == "tf32" for each in (BACKENDS.cuda.matmul, BACKENDS.cudnn.conv)} == {tf32}
         with math_mode(torch.device("cpu"), tf32):
             assert BACKENDS.mkldnn.matmul.fp32_precision == "ieee"
         assert switches() == before
     finally:
-        choose("highest", ["none"] * 5)
+        choose(("highest", True), ["none"] * 5 + ["tf32"] * 2)
 
 
 SRUN = {"SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_STEP_ID": "0"}
