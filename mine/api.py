@@ -6,8 +6,8 @@ from typing import Any
 from mine import pipeline
 from mine.config.compose import compose
 from mine.data.convert import split_pairs
+from mine.data.load import make_pairs
 from mine.errors import InputError
-from mine.io.load import make_pairs
 from mine.result import Result
 from mine.training.isolation import callers_device
 

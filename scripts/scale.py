@@ -29,7 +29,7 @@ from PIL import Image
 from scipy.special import log_softmax
 
 import mine
-from mine.data import limits
+from mine.io import limits
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 COLUMNS, CLASSES = 512, 10

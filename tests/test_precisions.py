@@ -3,7 +3,7 @@ import pytest
 
 from mine import pipeline
 from mine.config.compose import compose
-from mine.io.load import load_pairs
+from mine.data.load import load_pairs
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
 

@@ -42,7 +42,7 @@ def work(settings: Settings, options: JobOptions, explain: Callable[[BaseExcepti
 
 def check_names(settings: Settings) -> None:
     if isinstance(settings.data, FileData):
-        from mine.io import select
+        from mine.data import select
 
         with stop.at_once():
             select.check_names(settings.data)
@@ -61,7 +61,7 @@ def answer(settings: Settings, options: JobOptions, aloud: bool) -> object:
 
     from mine.data.build import build_pairs
     from mine.data.describe import describe
-    from mine.io.load import load_inputs
+    from mine.data.load import load_inputs
 
     with stop.at_once(aloud):  # the other ranks leave stopping to rank 0
         inputs = load_inputs(settings.data, settings.seed)

@@ -1,1 +1,1 @@
-"""Reads users' files and objects into clean rows, and splits them."""
+"""From named columns to clean Pairs, and their folds."""

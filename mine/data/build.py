@@ -10,13 +10,15 @@ from mine.data.clean import clean_variable
 from mine.data.columns import ColumnOptions, to_variable
 from mine.data.dependence import dependence_notices, measure_gap
 from mine.data.gaps import find_gaps, take_rows
-from mine.data.limits import MIN_ROWS
 from mine.data.sample import combined
 from mine.data.settings import DataOptions
-from mine.data.sources import Column, Inputs, find, matches
+from mine.data.sources import Inputs
 from mine.data.tables import scalar_names, to_table
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
+from mine.io.frames import Column
+from mine.io.limits import MIN_ROWS
+from mine.io.names import find, matches
 
 SIDES = ("x", "y", "given")
 
@@ -26,15 +28,15 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
     columns = {role: selection.columns() for role, selection in inputs.selections.items()}
     check_lengths(columns)
     by_side = {side: _column_options(inputs, side, options, progress) for side in SIDES if side in columns}
-    variables = {side: to_variable(columns[side], own) for side, own in by_side.items()}
+    variables = {side: to_variable(columns[side], reading) for side, reading in by_side.items()}
     if inputs.groups:
         variables["groups"] = _group_table(columns["groups"])
 
     kept, notices = _complete_rows(variables, columns, options)
     if len(kept) < len(variables["x"]):
         variables = {role: take_rows(variable, kept) for role, variable in variables.items()}
-    for side, own in by_side.items():
-        variables[side], found = clean_variable(variables[side], side, own.numeric)
+    for side, reading in by_side.items():
+        variables[side], found = clean_variable(variables[side], side, reading.numeric)
         notices += found
 
     given, groups = variables.get("given"), variables.get("groups")
@@ -107,7 +109,6 @@ def _column_options(inputs: Inputs, side: str, options: DataOptions, progress: b
     return ColumnOptions(
         side=side,
         kind={"x": options.x_kind, "y": options.y_kind}.get(side, "table"),
-        read_images=inputs.read_images,
         channels=options.channels,
         categorical=named(options.categorical),
         numeric=named(options.numeric),

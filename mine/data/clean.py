@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from mine.data.cells import Categories
-from mine.data.limits import MAX_CATEGORIES
-from mine.data.sources import listing, plain
 from mine.data.stores import chunks, pick_columns, settle
 from mine.data.tables import stack_codes
 from mine.data.variables import Images, RowStore, Table, Texts, Variable, store_of
 from mine.errors import InputError, Notice
+from mine.io.cells import Categories
+from mine.io.limits import MAX_CATEGORIES
+from mine.io.names import listing, plain
 
 MAX_INFERRED_LABELS = 1000
 ROWS_PER_INFERRED_LABEL = 10

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mine.data.cells import holds_image_paths, is_numeric
+from mine.data.images import read_images
 from mine.data.pictures import as_pictures, holds_pictures
-from mine.data.shapes import as_images, as_sequences, kind_of, unpack
-from mine.data.sources import Column, ImageReader, listing
+from mine.data.shapes import as_images, as_sequences, kind_of
 from mine.data.tables import scalar_names, to_table
 from mine.data.texts import as_texts, holds_texts
 from mine.data.variables import Images, RowStore, Variable
 from mine.errors import InputError
+from mine.io.cells import holds_image_paths, is_numeric
+from mine.io.frames import Column
+from mine.io.lists import unpack
+from mine.io.names import listing
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,6 @@ class ColumnOptions:
 
     side: str
     kind: str
-    read_images: ImageReader
     channels: str = "auto"
     categorical: Collection[str] = ()
     numeric: Collection[str] = ()
@@ -54,7 +56,7 @@ def _by_values(columns: Sequence[Column], options: ColumnOptions) -> Variable:
     if paths := [column for column in columns if holds_image_paths(column) and column.name not in options.categorical]:
         if len(columns) > 1 or options.kind not in ("auto", "images"):
             raise InputError(f"{paths[0]} names image files, which must be all of x or of y. Select it alone.")
-        return options.read_images(paths[0], options.image_size, options.progress)
+        return read_images(paths[0], options.image_size, options.progress)
     columns, ragged = zip(*map(unpack, columns), strict=True)
     kind, channels = options.kind, next((axis for axis in ragged if axis), None)
     if channels and kind not in ("auto", "sequences"):

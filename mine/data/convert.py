@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from mine.data.objects import is_instance, is_torch_data, source_of
 from mine.data.settings import DataOptions
 from mine.data.sources import Selection
 from mine.errors import InputError
+from mine.io.objects import is_instance, is_torch_data, source_of
 
 
 def split_pairs(data: Any, seed: int, needs_order: bool) -> tuple[Any, Any]:
@@ -15,7 +15,7 @@ def split_pairs(data: Any, seed: int, needs_order: bool) -> tuple[Any, Any]:
             f"y is missing. Only a torch Dataset or DataLoader of pairs holds both, and x is a {type(data).__name__}. "
             "Pass the two, as in mine.estimate(data['image'], data['label'])."
         )
-    from mine.data.torch_data import read_pairs  # it imports torch
+    from mine.io.torch_data import read_pairs  # it imports torch
 
     return read_pairs(data, seed, needs_order)
 

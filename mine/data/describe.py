@@ -5,9 +5,9 @@ import zlib
 
 import numpy as np
 
-from mine.data.sources import listing
 from mine.data.stores import chunks
 from mine.data.variables import Images, Pairs, Sequences, Table, Texts, Variable, store_of
+from mine.io.names import listing
 
 
 def describe(pairs: Pairs) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mine.data.sources import Column
 from mine.data.stores import View, chunks, settle
 from mine.data.variables import Images, Sequences, Table, Texts, Variable, store_of
 from mine.errors import InputError
+from mine.io.frames import Column
 
 
 def take_rows(variable: Variable, rows: np.ndarray) -> Variable:

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from mine.data.shapes import as_images
-from mine.data.sources import Column
 from mine.data.variables import Images
 from mine.errors import InputError
+from mine.io.frames import Column
 
 THUMBNAIL_SIDE = 32
 
@@ -20,7 +20,7 @@ def holds_pictures(column: Column) -> bool:
 
 
 def as_pictures(column: Column, channels: str, side: str) -> Images:
-    """Its `pixels` are a grid of each image's own. They are NaN for an image that is missing, or has a gap."""
+    """Its `pixels` are a grid sampled from each image. They are NaN for an image that is missing, or has a gap."""
     originals, thumbnails = np.full(column.shape, None), {}
     for row, cell in enumerate(column.values):
         if np.ndim(cell) == 0:

@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from mine.data.cells import spell
 from mine.data.columns import ColumnOptions, to_variable
 from mine.data.convert import whole
 from mine.data.gaps import find_gaps
-from mine.data.shapes import unpack
-from mine.data.sources import Column, ImageReader, find, listing
 from mine.data.stores import pick_columns, settle
 from mine.data.tables import scalar_names, to_table
 from mine.data.texts import as_texts, holds_strings
 from mine.data.variables import Images, Sequences, Table, Texts, Variable, store_of
 from mine.errors import InputError
+from mine.io.cells import spell
+from mine.io.frames import Column
+from mine.io.lists import unpack
+from mine.io.names import find, listing
 
 
 def schema_of(variable: Variable) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def schema_of(variable: Variable) -> dict[str, Any]:
     }
 
 
-def apply_schema(values: Any, schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
+def apply_schema(values: Any, schema: dict[str, Any], side: str) -> Variable:
     """New rows with the columns, categories and sizes of `schema`. Gaps are refused, so that no row moves."""
     selection = whole(values, side)
     is_one_of_many = schema["kind"] == "texts" and len(selection.names) > 1
@@ -55,14 +56,14 @@ def apply_schema(values: Any, schema: dict[str, Any], side: str, read_images: Im
     if not columns or not columns[0].shape[0]:
         raise InputError(f"{side} is empty. Pass at least one row.")
     read = _for_backbone if "backbone" in schema else _array
-    variable = _table(columns, schema, side) if schema["kind"] == "table" else read(columns, schema, side, read_images)
+    variable = _table(columns, schema, side) if schema["kind"] == "table" else read(columns, schema, side)
     gaps, _ = find_gaps(variable, columns[0], side)
     if gaps.any():
         raise InputError(f"{side} has a missing value at {columns[0].place(int(gaps.argmax()))}. Fill it or drop it.")
     return variable
 
 
-def _for_backbone(columns: list[Column], schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
+def _for_backbone(columns: list[Column], schema: dict[str, Any], side: str) -> Variable:
     """Its preprocessing takes images of any size, so their layout is read afresh where the shape shows it."""
     if schema["kind"] == "texts":
         if len(columns) > 1 or not holds_strings(columns[0]):
@@ -71,7 +72,7 @@ def _for_backbone(columns: list[Column], schema: dict[str, Any], side: str, read
     channels = "auto"
     if columns[0].shape[1 + 2 * schema["channels_last"] :][:1] == (schema["shape"][0],):
         channels = "last" if schema["channels_last"] else "first"
-    variable = to_variable(columns, ColumnOptions(side, "images", read_images, channels, has_backbone=True))
+    variable = to_variable(columns, ColumnOptions(side, "images", channels, has_backbone=True))
     if isinstance(variable, Texts):
         raise InputError(
             f"{side} holds text, but the critic was trained on images. Pass images, or their files' paths."
@@ -79,10 +80,10 @@ def _for_backbone(columns: list[Column], schema: dict[str, Any], side: str, read
     return variable
 
 
-def _array(columns: list[Column], schema: dict[str, Any], side: str, read_images: ImageReader) -> Variable:
+def _array(columns: list[Column], schema: dict[str, Any], side: str) -> Variable:
     shape = tuple(schema["shape"])
     channels = "last" if schema["channels_last"] else "first"
-    variable = to_variable(columns, ColumnOptions(side, schema["kind"], read_images, channels, image_size=shape))
+    variable = to_variable(columns, ColumnOptions(side, schema["kind"], channels, image_size=shape))
     found = store_of(variable).shape[1:]
     fixed = 1 if isinstance(variable, Sequences) else 3  # sequences may have any length
     if found[:fixed] != shape[:fixed]:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mine.data.limits import MIN_ROWS
 from mine.data.variables import Pairs
 from mine.errors import InputError
+from mine.io.limits import MIN_ROWS
 
 MIN_PART = 2  # rows in any part of a fold: one row has no negative pair
 MIN_GROUPS_PER_PART = 2  # likewise, since negatives come from other groups

@@ -40,28 +40,28 @@ class Spool:
         """All the rows. A file lasts as long as the array, and has no name."""
         widest = max(shape[1:] for shape in self._shapes)
         shape, size = (sum(shape[0] for shape in self._shapes), *widest), self._file.tell()
-        if size > IN_MEMORY_BYTES and all(own[1:] == widest for own in self._shapes):
+        if size > IN_MEMORY_BYTES and all(block_shape[1:] == widest for block_shape in self._shapes):
             self._file.flush()
             return np.memmap(self._file, np.float32, "r", shape=shape)
         rows, start = allocate(shape, self.title), 0
         self._file.seek(0)
-        for own in self._shapes:
-            block = np.frombuffer(self._file.read(4 * math.prod(own)), np.float32).reshape(own)
-            rows[start : start + len(block), ..., own[-1] :] = np.nan
-            rows[start : start + len(block), ..., : own[-1]] = block
+        for block_shape in self._shapes:
+            block = np.frombuffer(self._file.read(4 * math.prod(block_shape)), np.float32).reshape(block_shape)
+            rows[start : start + len(block), ..., block_shape[-1] :] = np.nan
+            rows[start : start + len(block), ..., : block_shape[-1]] = block
             start += len(block)
         return rows
 
 
-def allocate(shape: tuple[int, ...], title: str) -> np.ndarray:
-    """An empty float32 array, for rows that come in any order."""
-    size, folder = 4 * math.prod(shape), tempfile.gettempdir()
+def allocate(shape: tuple[int, ...], title: str, dtype: type = np.float32) -> np.ndarray:
+    """An empty array, for rows that come in any order."""
+    size, folder = np.dtype(dtype).itemsize * math.prod(shape), tempfile.gettempdir()
     if size <= IN_MEMORY_BYTES:
-        return np.empty(shape, np.float32)
+        return np.empty(shape, dtype)
     if size > shutil.disk_usage(folder).free:  # writing to a map on a full disk kills the process
         raise InputError(
             f"{title} needs {size / 2**20:,.0f} MiB in {folder}, which has less free. Point TMPDIR to another folder, "
             "or use fewer rows."
         )
     with tempfile.TemporaryFile() as file:
-        return np.memmap(file, np.float32, "w+", shape=shape)
+        return np.memmap(file, dtype, "w+", shape=shape)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mine.data.limits import MAX_BYTES
 from mine.data.variables import RowStore
+from mine.io.limits import MAX_BYTES
 
 CHUNK_VALUES = 2**21  # read at a time, when passing over all rows
 SMALL_VALUES = 2**23  # up to which a store is kept in memory

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from mine.data.cells import Categories, holds_long_codes, is_numeric, numbers_among, read_categories, read_column
-from mine.data.limits import MAX_COLUMNS
-from mine.data.sources import Column
 from mine.data.stores import View, as_floats, chunks, pick_columns, settle, side_by_side
 from mine.data.variables import RowStore, Table
 from mine.errors import InputError
+from mine.io.cells import Categories, holds_long_codes, is_numeric, numbers_among, read_categories, read_column
+from mine.io.frames import Column
+from mine.io.limits import MAX_COLUMNS
 
 
 def scalar_names(column: Column) -> tuple[str, ...]:

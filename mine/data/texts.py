@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mine.data.cells import as_text, holds_image_paths, is_numeric, read_texts
-from mine.data.numerals import fits
-from mine.data.sources import Column
 from mine.data.variables import Texts
+from mine.io.cells import as_text, holds_image_paths, is_numeric, read_texts
+from mine.io.frames import Column
+from mine.io.numerals import fits
 
 SKETCH_COLUMNS, SKETCHED_CHARACTERS = 64, 1000
 _NUMBERS = r"^[-+\d.eE,\s\[\]]*$"  # one, or a list as pandas writes it to a CSV

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mine.data.cells import as_text, is_numeric
-from mine.data.dates import looks_like_date
 from mine.data.sources import Selection
 from mine.data.tables import scalar_names, to_table
 from mine.errors import InputError
+from mine.io.cells import as_text, is_numeric
+from mine.io.dates import looks_like_date
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Readers of the file formats. Each gives a Source, and interprets no values."""
+"""From files and Python objects to named columns, with all parsing of text."""

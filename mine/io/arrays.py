@@ -10,11 +10,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from mine.data.limits import MIN_ROWS, check_size
-from mine.data.objects import array_source, as_array
-from mine.data.sources import Source
 from mine.errors import InputError
 from mine.io.errors import check_archive, pickle_error, read_errors
+from mine.io.frames import Source
+from mine.io.limits import MIN_ROWS, check_size
+from mine.io.objects import array_source, as_array
 
 
 def _archive(path: Path, loaders: Mapping[str, Callable[[], Any]]) -> Source:

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.json
 
-from mine.data.cells import MAX_EXACT
-from mine.data.limits import check_size
-from mine.data.sources import Source
 from mine.errors import InputError
+from mine.io.cells import MAX_EXACT
 from mine.io.decode import unpacked
 from mine.io.errors import read_errors
+from mine.io.frames import Source
+from mine.io.limits import check_size
 
 
 def read_parquet(path: Path) -> Source:

@@ -1,26 +1,25 @@
 """A text table's rows, and the character that separates their cells."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import compress, dropwhile, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, dropwhile
 from pathlib import Path
 
-from mine.data.sources import plain
 from mine.errors import InputError
 from mine.io.header import COMMENT_MARKS, HEAD_COLUMNS, HEAD_ROWS, is_number
+from mine.io.names import plain
 
 DELIMITERS = "\t;|,"  # on a tie the earlier wins, since a comma may be a decimal mark
 NO_DELIMITER = "\x1f"  # for a file of one column
 _DATE_AND_NUMBER = re.compile(r"\d+[-/.]\d+[-/.]\d+ (.* )?(?![-+]\d{4}$)[-+]?[\d.]+")
 
 
-def rows_of(data: bytes, delimiter: str, path: Path | None) -> Iterator[tuple[int, list[str]]]:
+def rows_of(lines: Iterable[str], delimiter: str, path: Path | None) -> Iterator[tuple[int, list[str]]]:
     """Each row's first line, and its cells. Without a `path` to blame, bad quoting is let pass."""
-    lines = (line.decode().strip(" \n") + "\n" for line in io.BytesIO(data))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=path is not None)
+    trimmed = (line.strip(" ") + "\n" for line in lines)
+    reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=path is not None)
     line = 1
     try:
         for cells in reader:
@@ -33,27 +32,23 @@ def rows_of(data: bytes, delimiter: str, path: Path | None) -> Iterator[tuple[in
             ) from None
 
 
-def guess_delimiter(data: bytes, wanted: Sequence[str], path: Path) -> str:
+def guess_delimiter(all_lines: list[str], wanted: Sequence[str], path: Path) -> str:
     """The one that gives rows of equal width, and most numbers. `wanted` has the names that the config mentions."""
-    head = [line for line in islice(io.BytesIO(data), HEAD_ROWS) if line.strip()]
-    lines = list(dropwhile(_is_comment, head)) or head
+    head = [line for line in all_lines[:HEAD_ROWS] if line.strip()]
+    lines = list(dropwhile(lambda line: line.startswith(COMMENT_MARKS), head)) or head
     if _is_one_column_with_commas(lines):
         return NO_DELIMITER
     scores = {delimiter: _score(lines, delimiter) for delimiter in DELIMITERS}
     best = max(scores, key=lambda delimiter: scores[delimiter])
     if scores[best]:  # 1,5 2,5 is two numbers, though 1, 5 is too
-        spaced = best == "," and b", " not in lines[-1] and scores[best] < 1.9 < _score(lines, " ")
+        spaced = best == "," and ", " not in lines[-1] and scores[best] < 1.9 < _score(lines, " ")
         return " " if spaced else best
     return " " if _score(lines, " ") and _spaces_separate(lines, wanted, path) else NO_DELIMITER
 
 
-def _is_comment(line: bytes) -> bool:
-    return line.decode().startswith(COMMENT_MARKS)
-
-
-def _spaces_separate(lines: list[bytes], wanted: Sequence[str], path: Path) -> bool:
+def _spaces_separate(lines: list[str], wanted: Sequence[str], path: Path) -> bool:
     """Whether spaces stand between columns, and not inside values such as 12 500, New York or 5 mg."""
-    texts = [line.decode().strip() for line in lines if not _is_comment(line)] or [""]
+    texts = [line.strip() for line in lines if not line.startswith(COMMENT_MARKS)] or [""]
     first, body = texts[0], texts[len(texts) // 2 :]
     names = set(map(plain, wanted))
     if plain(first) in names:
@@ -62,7 +57,7 @@ def _spaces_separate(lines: list[bytes], wanted: Sequence[str], path: Path) -> b
         return _are_several_numbers(texts, path)
     if _score(lines, " ") > 1.55:
         return True
-    rows = [cells for _, cells in rows_of("\n".join(texts).encode(), " ", None)]
+    rows = [cells for _, cells in rows_of(texts, " ", None)]
     if len(rows[0]) < 2 or len({len(cells) for cells in rows[len(rows) // 2 :]}) > 1:
         return False
     columns = [column for column in zip(*rows[len(rows) // 2 :], strict=True) if len(set(column)) > 1]
@@ -86,8 +81,8 @@ def _are_several_numbers(texts: list[str], path: Path) -> bool:
     return True
 
 
-def _score(lines: list[bytes], delimiter: str) -> float:
-    rows = [cells for _, cells in rows_of(b"".join(lines), delimiter, None)]
+def _score(lines: list[str], delimiter: str) -> float:
+    rows = [cells for _, cells in rows_of(lines, delimiter, None)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
     if widths.total() <= len(rows) / 2:
         return 0.0
@@ -95,8 +90,8 @@ def _score(lines: list[bytes], delimiter: str) -> float:
     return max(widths.values()) / len(rows) + float(numbers.mean())
 
 
-def _is_one_column_with_commas(lines: list[bytes]) -> bool:
+def _is_one_column_with_commas(lines: list[str]) -> bool:
     """1,5 may be two columns, but not under a single name, and not if it is 1,05."""
-    if len(lines) < 2 or not all(re.fullmatch(rb"\s*-?\d+(,\d+([eE][-+]?\d+)?)?\s*", line) for line in lines[1:]):
+    if len(lines) < 2 or not all(re.fullmatch(r"\s*-?\d+(,\d+([eE][-+]?\d+)?)?\s*", line) for line in lines[1:]):
         return False
-    return b"," not in lines[0] or any(re.search(rb",0\d", line) for line in lines)
+    return "," not in lines[0] or any(re.search(r",0\d", line) for line in lines)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mine.data.limits import check_size
 from mine.errors import InputError
+from mine.io.limits import check_size
 
 
 @contextmanager

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mine.data.cells import looks_like_image
-from mine.data.objects import named_source
-from mine.data.sources import Source, listing
 from mine.errors import InputError, Notice
+from mine.io.arrow import read_parquet_parts
+from mine.io.cells import looks_like_image
+from mine.io.frames import Source
+from mine.io.names import listing
+from mine.io.objects import named_source
 
 IMAGE_COLUMNS = ("image", "label")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -25,8 +27,6 @@ def read_folder(folder: Path) -> Source:
     # Spark and Dask keep their own records under names that start with _.
     tables = [path for path in files if not any(part.startswith("_") for part in path.parts)]
     if parts := [folder / path for path in tables if path.suffix.lower() in (".parquet", ".pq")]:
-        from mine.io.arrow import read_parquet_parts
-
         skipped = [path for path in tables if path.suffix.lower() not in (".parquet", ".pq")]
         return replace(read_parquet_parts(folder, parts), notices=_skipped(folder, skipped, "Parquet parts"))
     raise InputError(

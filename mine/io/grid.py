@@ -3,8 +3,9 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mine.data.limits import MAX_COLUMNS
-from mine.data.numerals import decimal_votes, fits, undecorated
-from mine.data.sources import Source
 from mine.errors import InputError, Notice
+from mine.io.frames import Source
 from mine.io.header import HEAD_COLUMNS, HEAD_ROWS, Row, count_extra_header_rows, is_number
+from mine.io.limits import MAX_COLUMNS
+from mine.io.numerals import decimal_votes, fits, undecorated
 
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean|median", re.IGNORECASE)
 
@@ -28,34 +29,21 @@ class Grid(NamedTuple):
 
 
 def collect(rows: Iterable[tuple[int, list[str]]], path: Path) -> Grid:
-    """Python's strings take many times the memory of Arrow's, and long to convert singly, so each row is joined."""
-    text, lines, sizes = bytearray(), array("q"), array("q")
-    for line, cells in rows:
-        lines.append(line)
-        sizes.append(len(cells))
-        if cells:
-            text += "\0".join(cells).encode()
-            text.append(0)
-    values = _split(text)
-    del text
-    return to_grid(values, np.array(lines), np.array(sizes), path)
+    """Python's strings take many times the memory of Arrow's, so the rows are converted as they come."""
+    lines = array("q")
 
+    def cells_of_rows() -> Iterator[list[str]]:
+        for line, cells in rows:
+            lines.append(line)
+            yield cells
 
-def to_grid(values: pa.Array, lines: np.ndarray, widths: np.ndarray, path: Path) -> Grid:
-    """`values` has the cells of one row after another."""
-    assert len(values) == widths.sum()
+    remaining, kind = cells_of_rows(), pa.large_list(pa.large_string())
+    batches = iter(lambda: list(islice(remaining, HEAD_ROWS)), [])
+    table = pa.chunked_array((pa.array(batch, kind) for batch in batches), kind).combine_chunks()
+    starts, widths = table.offsets.to_numpy()[:-1], np.diff(table.offsets)
     check_width(most := int(widths.max(initial=1)), path)
-    starts, empty = np.cumsum(widths) - widths, pa.scalar("", values.type)
-    columns = [values.take(pa.array(starts + i, mask=widths <= i)).fill_null(empty) for i in range(most)]
-    return Grid(columns, lines, widths)
-
-
-def _split(text: bytearray) -> pa.Array:
-    """The cells, which each end in a NUL. Text that holds one is refused as binary, and XML cannot hold one."""
-    offsets = np.append(0, np.flatnonzero(np.frombuffer(text, np.uint8) == 0))
-    offsets[1:] -= np.arange(len(offsets) - 1)
-    data = text.replace(b"\0", b"")
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    columns = [table.values.take(pa.array(starts + i, mask=widths <= i)).fill_null("") for i in range(most)]
+    return Grid(columns, np.array(lines), widths)
 
 
 def check_width(width: int, path: Path) -> None:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mine.data.cells import MISSING_NUMBER, looks_like_image
-from mine.data.dates import looks_like_date
-from mine.data.numerals import looks_numeric
-from mine.data.sources import plain
 from mine.errors import InputError
+from mine.io.cells import MISSING_NUMBER, looks_like_image
+from mine.io.dates import looks_like_date
+from mine.io.names import plain
+from mine.io.numerals import looks_numeric
 
 HEAD_ROWS = 200  # examined for the layout
 HEAD_COLUMNS = 64
@@ -96,13 +96,18 @@ def is_number(cells: list[str]) -> np.ndarray:
     return looks_numeric(text) | looks_like_date(text)
 
 
+def _examined(block: list[list[str]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The trimmed cells, which of them are not missing, and which are numbers or dates."""
+    cells = np.array([[cell.strip() for cell in line] for line in block], object)
+    present = np.array([bool(cell) and cell.lower() not in MISSING_NUMBER for cell in cells.flat]).reshape(cells.shape)
+    return cells, present, is_number(list(cells.flat)).reshape(cells.shape)
+
+
 def _holds_names(first: Row, body: list[Row]) -> bool:
     if not body or first.cells == ["", "0"]:  # the second is how pandas writes a series
         return True
     width = min(len(first.cells), HEAD_COLUMNS)
-    grid = np.array([[cell.strip() for cell in (row.cells + [""] * width)[:width]] for row in [first, *body]], object)
-    present = np.array([bool(cell) and cell.lower() not in MISSING_NUMBER for cell in grid.flat]).reshape(grid.shape)
-    number = is_number(list(grid.flat)).reshape(grid.shape)
+    grid, present, number = _examined([(row.cells + [""] * width)[:width] for row in [first, *body]])
     numeric = number[1:].sum(axis=0) > present[1:].sum(axis=0) / 2
     if (numeric & present[0] & ~number[0]).any():
         return True  # a word above numbers
@@ -135,9 +140,7 @@ def count_extra_header_rows(columns: list[list[str]]) -> int:
     """The rows of units or questions under the names: words above all the numbers, and none recurs below."""
     if tagged := [row for row, cell in enumerate(columns[0][:MAX_EXTRA_HEADER_ROWS]) if cell.startswith('{"ImportId"')]:
         return tagged[0] + 1  # Qualtrics, whose answers may all be words
-    cells = np.array([[cell.strip() for cell in column] for column in columns], object)
-    present = np.array([bool(cell) and cell.lower() not in MISSING_NUMBER for cell in cells.flat]).reshape(cells.shape)
-    number = is_number(list(cells.flat)).reshape(cells.shape)
+    cells, present, number = _examined(columns)
     numeric = number.sum(axis=1) > present.sum(axis=1) / 2
     for row in range(min(MAX_EXTRA_HEADER_ROWS, cells.shape[1])):
         recurs = (cells[:, MAX_EXTRA_HEADER_ROWS:] == cells[:, [row]]).any(axis=1) & present[:, row]

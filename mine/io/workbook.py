@@ -7,29 +7,30 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-
-from mine.data.limits import MIN_ROWS
-from mine.data.settings import FileData
-from mine.data.sources import Source, find, listing
 from mine.errors import InputError
 from mine.io.errors import check_archive
+from mine.io.frames import Hints, Source
 from mine.io.grid import collect, grid_source, guess_decimal
 from mine.io.header import HEAD_ROWS, Row, find_header, row_with_names
+from mine.io.limits import MIN_ROWS
+from mine.io.names import find, listing
 
 
-def read_workbook(path: Path, settings: FileData, wanted: Sequence[str]) -> Source:
+def read_workbook(path: Path, hints: Hints) -> Source:
+    import openpyxl  # slow to import
+
     check_archive(path)
     # openpyxl warns about styles and extensions that it skips, none of which hold data.
     with warnings.catch_warnings(action="ignore"), closing(openpyxl.load_workbook(path, True, data_only=True)) as book:
         sheets = {sheet.title: sheet for sheet in book.worksheets}
-        if settings.sheet is not None:
-            sheets = {name: sheets[name] for name in find([settings.sheet], list(sheets), "data.sheet", str(path))}
+        if hints.sheet is not None:
+            sheets = {name: sheets[name] for name in find([hints.sheet], list(sheets), "data.sheet", str(path))}
         heads = {name: list(islice(_rows(sheet), HEAD_ROWS)) for name, sheet in sheets.items()}
-        name = _choose(heads, {name for name, sheet in sheets.items() if sheet.sheet_state == "visible"}, wanted, path)
-        header, start = find_header(heads[name], settings.header, wanted, str(path))
+        visible = {name for name, sheet in sheets.items() if sheet.sheet_state == "visible"}
+        name = _choose(heads, visible, hints.names, path)
+        header, start = find_header(heads[name], hints.header, hints.names, str(path))
         grid = collect((row for row in _rows(sheets[name]) if row.line >= start), path)
-    return grid_source(grid, header, path, settings.decimal or guess_decimal(heads[name]))
+    return grid_source(grid, header, path, hints.decimal or guess_decimal(heads[name]))
 
 
 def _rows(sheet: Any) -> Iterator[Row]:

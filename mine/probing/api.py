@@ -10,11 +10,11 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from mine.config.compose import compose
+from mine.data.load import make_pairs
 from mine.data.settings import DataOptions
-from mine.data.torch_data import check_no_repeats, seeded
 from mine.data.variables import Pairs
 from mine.errors import InputError
-from mine.io.load import make_pairs
+from mine.io.torch_data import check_no_repeats, seeded
 from mine.probing.answers import LayerAnswers, by_layer
 from mine.probing.batches import read_batch
 from mine.probing.layout import KINDS

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mine.data.objects import as_array
-from mine.data.sources import listing
 from mine.errors import InputError
+from mine.io.names import listing
+from mine.io.objects import as_array
 
 LABEL_KEYS = ("labels", "label")
 MASK_KEYS = ("attention_mask", "mask")

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mine.data.sources import listing
 from mine.data.spool import Spool
 from mine.errors import InputError
 from mine.health.locate import tensors_in
+from mine.io.names import listing
 from mine.probing.batches import Batch
 from mine.probing.layout import arranged, rows_first, sequence_channels
 

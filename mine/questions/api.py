@@ -13,9 +13,9 @@ from mine.config.compose import compose, validate
 from mine.config.durations import spell_duration
 from mine.config.settings import Settings
 from mine.data.convert import whole
+from mine.data.load import make_inputs
 from mine.data.sources import Selection
 from mine.errors import InputError
-from mine.io.load import make_inputs
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.planning import plan

@@ -13,13 +13,13 @@ from mine.data.build import build_pairs, check_lengths, group_codes, sorted_by_t
 from mine.data.clean import clean_variable
 from mine.data.dependence import measure_gap
 from mine.data.gaps import take_rows
-from mine.data.limits import MIN_ROWS
 from mine.data.settings import DataOptions
 from mine.data.sources import Inputs, Selection
 from mine.data.tables import join, with_numbers
 from mine.data.timeline import Timeline, check_distinct, read_times
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
+from mine.io.limits import MIN_ROWS
 from mine.questions.plans import Plan, Question, kept_rows, title
 
 UNEVEN = 0.01  # the share of steps that may be off the usual one by half or more

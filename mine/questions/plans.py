@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from mine.data.build import build_pairs
-from mine.data.objects import array_source
 from mine.data.settings import DataOptions
-from mine.data.shapes import unpack
-from mine.data.sources import Inputs, Selection, find
+from mine.data.sources import Inputs, Selection
 from mine.data.variables import Pairs
 from mine.errors import InputError
+from mine.io.lists import unpack
+from mine.io.names import find
+from mine.io.objects import array_source
 from mine.reporting.names import short_names
 
 

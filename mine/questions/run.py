@@ -4,8 +4,8 @@ from mine.cluster.devices import job_ranks
 from mine.cluster.signals import stop
 from mine.config.questions import Screen, Select
 from mine.config.settings import Settings
+from mine.data.load import load_inputs
 from mine.data.settings import FileData
-from mine.io.load import load_inputs
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.planning import plan

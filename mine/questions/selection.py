@@ -9,13 +9,13 @@ import numpy as np
 
 from mine.data.build import build_pairs, check_lengths, group_codes
 from mine.data.describe import fingerprint
-from mine.data.limits import MIN_ROWS
 from mine.data.sample import sample_columns
 from mine.data.settings import DataOptions
 from mine.data.sources import Inputs
 from mine.data.tables import join, with_numbers
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError
+from mine.io.limits import MIN_ROWS
 from mine.questions.plans import Chooser, Plan, Question, columns_if_one_matrix, kept_rows, title
 
 NEAR_COPY = 0.95  # a rank correlation

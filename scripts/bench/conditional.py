@@ -14,7 +14,7 @@ from scipy.signal import lfilter
 
 import mine
 from mine.config.compose import compose
-from mine.io.load import make_pairs
+from mine.data.load import make_pairs
 from mine.statistics.conditional import conditional_test
 from mine.statistics.residuals import residuals
 from scripts.bench import cmiknn

@@ -116,7 +116,7 @@ def test_fine_tuning_gives_each_fold_its_own_copy_and_finds_more(model, tmp_path
 def test_in_fine_tuning_a_copy_owes_nothing_to_its_test_rows(model, tmp_path):
     """Other labels on one fold's test rows change the other fold's weights, and not its own."""
     from mine.config.compose import compose
-    from mine.io.load import make_pairs
+    from mine.data.load import make_pairs
     from mine.pipeline import _splits
 
     pictures, labels = images(120)

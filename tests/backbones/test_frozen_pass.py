@@ -6,11 +6,12 @@ import torch
 from PIL import Image
 
 from mine import InputError
+from mine.backbones.conform import conform
 from mine.backbones.frozen import CPU, FrozenPass, encode_again
 from mine.config.compose import compose
 from mine.data import spool
 from mine.data.describe import fingerprint
-from mine.io.load import conform, make_pairs
+from mine.data.load import make_pairs
 from mine.nn.signed_gem import SignedGeM
 from tests.backbones.models import images, texts, transformers
 

@@ -4,8 +4,8 @@ import numpy as np
 import yaml
 from pydantic import TypeAdapter
 
+from mine.data.load import load_pairs, make_pairs
 from mine.data.settings import DataSettings
-from mine.io.load import load_pairs, make_pairs
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "data"
 ADAPTER = TypeAdapter(DataSettings)

@@ -10,10 +10,10 @@ import torch
 
 from mine.data import stores
 from mine.data.describe import describe, fingerprint
+from mine.data.load import load_pairs
 from mine.data.tables import join
 from mine.data.variables import Images, Sequences, Table
 from mine.errors import InputError
-from mine.io.load import load_pairs
 from tests.data.helpers import data_settings, load, noise, notices, pairs_of
 
 X, Y = noise(100, 3), noise(100, seed=1)
@@ -247,5 +247,5 @@ def test_built_in_data():
 
 
 def test_reading_data_loads_no_torch():
-    code = "import sys, mine.io.load, mine.io.select, mine.data.schema; sys.exit('torch' in sys.modules)"
+    code = "import sys, mine.data.load, mine.data.select, mine.data.schema; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

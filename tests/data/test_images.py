@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from mine.data import images, spool
+from mine.data.load import load_pairs
 from mine.errors import InputError
-from mine.io import images
-from mine.io.load import load_pairs
 from tests.data.helpers import data_settings, load, notices, pairs_of
 
 MODES = ["RGB", "L", "RGBA", "P", "CMYK", "I;16"]
@@ -29,9 +29,9 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("memory", [images.MEMORY_BYTES, 0])
+@pytest.mark.parametrize("memory", [spool.IN_MEMORY_BYTES, 0])
 def test_a_folder_per_class_in_mixed_sizes_and_modes(folder, monkeypatch, memory):
-    monkeypatch.setattr(images, "MEMORY_BYTES", memory)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", memory)
     pairs = load(folder)
     assert pairs.x.pixels.shape == (24, 3, 12, 24) and pairs.y.categories == (("dark", "light"),)
     np.testing.assert_allclose(pairs.x.pixels.mean(axis=(1, 2, 3)), 10 * np.arange(24), atol=0.01)
@@ -71,7 +71,7 @@ def test_too_many_pixels(folder, monkeypatch):
 
 
 def test_a_full_temporary_folder_is_named(folder, monkeypatch):
-    monkeypatch.setattr(images, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=100))
     with pytest.raises(InputError, match=f"{tempfile.gettempdir()}.*TMPDIR"):
         load(folder)

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from mine.backbones.conform import conform
 from mine.data.schema import schema_of
 from mine.data.variables import store_of
 from mine.errors import InputError
-from mine.io.load import conform
 from tests.data.helpers import noise, pairs_of
 
 FRAME = pd.DataFrame({"city": ["a", "b", "c", "d"] * 25, "k": 1.0, "size": noise(100), "zip": [7, 9] * 50})

@@ -34,5 +34,5 @@ def test_a_batch_of_a_large_frame_is_fetched_as_quickly_as_one_of_a_small_frame(
     monkeypatch.setattr(stores, "SMALL_VALUES", 1000)
     large, rows = pairs_of(frame, noise(300)), np.arange(0, 300, 30)
     assert fingerprint(large) == fingerprint(small)
-    quick, slow = (seconds(lambda own=own: [own.x.numeric[rows] for _ in range(300)]) for own in (small, large))
+    quick, slow = (seconds(lambda x=pairs.x: [x.numeric[rows] for _ in range(300)]) for pairs in (small, large))
     assert slow < 30 * quick  # a visit to each column took 1,000 times as long

@@ -1,9 +1,12 @@
 """A table reads the same however it was saved, or else the message names the cause."""
 
 import bz2
+import csv
 import gzip
+import io
 import lzma
 import re
+from itertools import accumulate
 
 import numpy as np
 import openpyxl
@@ -12,12 +15,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mine.data import limits
 from mine.data.describe import describe, fingerprint
 from mine.errors import InputError
+from mine.io import limits
 from mine.io.delimiter import rows_of
 from mine.io.grid import collect
-from mine.io.text import read_grid
 from tests.data.helpers import load, noise, notices, pairs_of
 
 ROWS = 40
@@ -246,29 +248,27 @@ def test_names_that_are_numbers_or_look_like_patterns(read):
     assert read(CLEAN.replace("count", "v [m/s]"), x="v [m/s]", y="label").x.numeric_names == ("v [m/s]",)
 
 
-def test_other_scripts_in_a_legacy_encoding(read):
-    text = CLEAN.replace("débit", "расход").replace("Zürich", "Нижний Новгород").encode("cp1251")
-    assert "Нижний Новгород" in read(text, x=["расход", "city"], y="label", encoding="cp1251").x.categories[0]
-    np.testing.assert_array_equal(read(text, y="label").x.numeric, EXPECTED.x.numeric)
-
-
 @pytest.mark.parametrize(
     ("encoding", "name", "city"),
     [("cp1251", "расход", "Нижний Новгород"), ("shift_jis", "流量の平均", "さいたま市"), ("cp1253", "παροχή", "Αθήνα")],
 )
-def test_whole_words_of_another_script_need_no_encoding_named(read, encoding, name, city):
+def test_another_script_needs_its_encoding_for_names_but_not_for_values(read, encoding, name, city):
     text = CLEAN.replace("débit", name).replace("Zürich", city).encode(encoding)
-    assert city in read(text, x=[name, "city"], y="label").x.categories[0]
+    assert city in read(text, x=[name, "city"], y="label", encoding=encoding).x.categories[0]
+    with pytest.raises(InputError, match=r"set data\.encoding"):
+        read(text, x=name, y="label")
+    garbled = read(text, y="label").x
+    np.testing.assert_array_equal(garbled.numeric, EXPECTED.x.numeric)
+    assert len(set(zip(garbled.codes[:, 0], EXPECTED.x.codes[:, 0], strict=True))) == len(garbled.categories[0]) == 2
 
 
-@given(st.text("a1,,\n\n#é\t", min_size=1, max_size=40), st.integers(1, 3))
-def test_splitting_gives_the_cells_that_the_csv_parser_does(content, start):
-    data = content.encode()
-    parsed = collect((row for row in rows_of(data, ",", None) if row[0] >= start), None)
-    split = read_grid(data, ",", start, None)
-    assert [own.to_pylist() for own in split.columns] == [own.to_pylist() for own in parsed.columns]
-    assert split.lines.tolist() == parsed.lines.tolist()
-    assert split.widths.clip(min=1).tolist() == parsed.widths.clip(min=1).tolist()
+@given(st.lists(st.lists(st.text('a1,"\n#é\t', max_size=4), min_size=1, max_size=4), min_size=1, max_size=6))
+def test_rows_of_any_width_keep_their_cells_and_lines(rows):
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    grid = collect(rows_of(text.getvalue().split("\n")[:-1], ",", "table.csv"), "table.csv")
+    padded = [row + [""] * (max(map(len, rows)) - len(row)) for row in rows]
+    assert [cells.to_pylist() for cells in grid.columns] == list(map(list, zip(*padded, strict=True)))
+    assert grid.lines.tolist() == list(accumulate([1 + "".join(row).count("\n") for row in rows[:-1]], initial=1))
 
 
 def test_the_encoding_is_shown_and_its_key_named(read):

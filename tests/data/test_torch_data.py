@@ -7,9 +7,9 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, TensorDataset, WeightedRandomSampler
 
 import mine
-from mine.data import limits
 from mine.data.convert import split_pairs
 from mine.data.describe import fingerprint
+from mine.io import limits
 from tests.data.helpers import noise, pairs_of
 
 X, Y = torch.tensor(noise(40, 4)), torch.arange(40) % 3

@@ -27,7 +27,7 @@ PRELOADED = [
     "mine.jobs.run",
     "mine.estimators.auto",
     "mine.cli.entry",
-    "mine.io.load",
+    "mine.data.load",
     "mine.reporting.plots",
     "torch._dynamo",
 ]

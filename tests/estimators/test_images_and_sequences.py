@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mine
-from mine.data.limits import MAX_STEPS
+from mine.io.limits import MAX_STEPS
 from mine.nn.patches import PatchSequenceEncoder
 from tests.helpers import fast, normal
 

@@ -10,8 +10,8 @@ from mlflow import MlflowClient
 import mine
 from mine import pipeline
 from mine.config.compose import compose
+from mine.data.load import make_inputs
 from mine.errors import InputError, Interrupted
-from mine.io.load import make_inputs
 from mine.questions.answers import holm
 from mine.questions.planning import plan
 from mine.questions.run import run_questions

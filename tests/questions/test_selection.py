@@ -8,8 +8,8 @@ import pytest
 import mine
 from mine import pipeline
 from mine.config.compose import compose
+from mine.data.load import make_inputs
 from mine.errors import InputError
-from mine.io.load import make_inputs
 from mine.questions.planning import plan
 from tests.end_to_end.processes import Train, Tripwire, mlflow_runs
 from tests.helpers import BRIEF, normal

@@ -7,8 +7,8 @@ from scipy.signal import lfilter
 
 import mine
 from mine.config.compose import compose
+from mine.data.load import load_inputs
 from mine.errors import InputError
-from mine.io.load import load_inputs
 from mine.questions.planning import plan
 from tests.helpers import BRIEF, normal
 from tests.questions.test_batches import questions_of

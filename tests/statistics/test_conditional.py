@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import pearsonr
 
 from mine.config.compose import compose
-from mine.io.load import make_pairs
+from mine.data.load import make_pairs
 from mine.statistics import residuals as module
 from mine.statistics.conditional import conditional_test
 from mine.statistics.regression import Basis

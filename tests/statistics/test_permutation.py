@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from scipy.stats import spearmanr
 
 from mine.config.compose import compose
-from mine.io.load import make_pairs
+from mine.data.load import make_pairs
 from mine.statistics.permutation import joined_p_value, permutation_p_value
 from tests.helpers import brief, gaussian, normal
 

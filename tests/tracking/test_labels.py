@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mine.config.compose import compose
-from mine.io.load import make_pairs
+from mine.data.load import make_pairs
 from mine.tracking.labels import LONGEST_SIDE, as_description, question, short_list
 from mine.tracking.origin import Origin
 from tests.helpers import normal

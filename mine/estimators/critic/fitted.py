@@ -15,6 +15,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from mine.backbones.conform import conform
 from mine.data.variables import Variable, store_of
 from mine.errors import InputError
 from mine.estimators.critic.architecture import build
@@ -25,7 +26,6 @@ from mine.estimators.critic.scoring import EMBEDDED_VALUES
 from mine.estimators.critic.storage import pack, unpack
 from mine.files import write_atomically
 from mine.formats.critic import FILE_NAME, FORMAT, Architecture, Header, Part
-from mine.io.load import conform
 from mine.nn.critics import Critic
 from mine.tracking.download import RUNS_SCHEME, downloaded
 

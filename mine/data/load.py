@@ -5,11 +5,9 @@ from typing import Any
 
 from mine.data.build import build_pairs, check_kind_names
 from mine.data.convert import select_objects
-from mine.data.schema import apply_schema
 from mine.data.settings import DataOptions, DataSettings, DigitsData, TaskData
 from mine.data.sources import Inputs
-from mine.data.variables import Pairs, Variable
-from mine.io.images import read_images
+from mine.data.variables import Pairs
 
 
 def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Pairs:
@@ -18,19 +16,9 @@ def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -
 
 
 def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Inputs:
-    inputs = Inputs(**select_objects(x, y, given, groups, settings), read_images=read_images)
+    inputs = Inputs(**select_objects(x, y, given, groups, settings))
     check_kind_names(inputs, settings)
     return inputs
-
-
-def conform(values: Any, schema: dict[str, Any], side: str) -> Variable:
-    """New rows, read as those that a critic was trained on."""
-    variable = apply_schema(values, schema, side, read_images)
-    if "backbone" not in schema:
-        return variable
-    from mine.backbones.frozen import encode_again  # it imports torch
-
-    return encode_again(variable, schema, side)
 
 
 def load_pairs(settings: DataSettings, seed: int, progress: bool) -> Pairs:
@@ -50,6 +38,6 @@ def load_inputs(settings: DataSettings, seed: int) -> Inputs:
 
         digits = load_digits()
         return make_inputs(digits.images[:, None], digits.target, None, None, settings)
-    from mine.io.select import file_inputs
+    from mine.data.select import file_inputs
 
     return file_inputs(settings)

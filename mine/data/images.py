@@ -1,8 +1,5 @@
 """A column of image files as one array, decoded a file at a time so that only scaled copies are kept."""
 
-import math
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,15 +11,16 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 from tqdm import tqdm
 
-from mine.data.cells import as_text
-from mine.data.limits import MAX_PIXELS
-from mine.data.sources import Column, listing
+from mine.data.spool import allocate
 from mine.data.stores import settle
 from mine.data.variables import Images
 from mine.errors import InputError, Notice
+from mine.io.cells import as_text
+from mine.io.frames import Column
+from mine.io.limits import MAX_PIXELS
+from mine.io.names import listing
 
 DEFAULT_SIDE = 64
-MEMORY_BYTES = 2**28  # scaled images beyond this go to a temporary file
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _DEEP_MODES = ("I", "F")  # more than 8 bits of grey, with I;16 and its kin
 _GREY_MODES = ("1", "L", *_DEEP_MODES)
@@ -57,7 +55,7 @@ def read_images(column: Column, size: int | tuple[int, ...] | None, progress: bo
     channels, height, width = size if isinstance(size, tuple) else _common_shape(modes, sizes, size, max(page_counts))
     page_shape = (_channels_per_page(page_counts, channels), height, width)
     dtype = np.float32 if any(mode.startswith(_DEEP_MODES) for mode in modes) else np.uint8
-    pixels = _allocate((len(names), channels, height, width), dtype)
+    pixels = allocate((len(names), channels, height, width), "At this data.image_size, the store of images", dtype)
     for row, path in tqdm(paths.items(), "Decoding images", disable=not progress, leave=False):
         with _opened(path) as image:
             for target, page in zip(pixels[row].reshape(-1, *page_shape), _pages(image), strict=True):
@@ -134,19 +132,6 @@ def _common_shape(modes: set[str], sizes: list[tuple[int, int]], side: int | Non
     scale = (side or min(DEFAULT_SIDE, max(width, height))) / max(width, height)
     channels = 1 if all(mode.startswith(_GREY_MODES) and mode != "LAB" for mode in modes) else 3
     return pages * channels, max(1, round(height * scale)), max(1, round(width * scale))
-
-
-def _allocate(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    size, folder = math.prod(shape) * np.dtype(dtype).itemsize, tempfile.gettempdir()
-    if size <= MEMORY_BYTES:
-        return np.zeros(shape, dtype)
-    if size > shutil.disk_usage(folder).free:  # writing to a map on a full disk kills the process
-        raise InputError(
-            f"The scaled images need {size / 2**20:,.0f} MiB in {folder}, which has less free. "
-            "Point TMPDIR to another folder, or lower data.image_size."
-        )
-    with tempfile.TemporaryFile() as file:  # it has no name, and goes when the map does
-        return np.memmap(file, dtype, "w+", shape=shape)
 
 
 def _decode(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:

@@ -3,10 +3,11 @@
 import numpy as np
 import pyarrow.compute as pc
 
+from mine.data.ids import check_no_shared_id, column_of, ids_of
 from mine.data.settings import FileData
-from mine.data.sources import Column, Selection, Source
+from mine.data.sources import Selection
 from mine.errors import InputError, Notice
-from mine.io.ids import check_no_shared_id, column_of, ids_of
+from mine.io.frames import Column, Source
 
 Rows = list[np.ndarray] | None  # for each source; None leaves them as they are
 

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mine.data.numerals import fits, parse_numbers
-from mine.data.sources import Column
 from mine.errors import InputError
+from mine.io.dates import looks_like_date, parse_dates
+from mine.io.frames import Column
+from mine.io.numerals import fits, parse_numbers
 
 MISSING = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n", "?")
 # Among words these can be real categories, such as a treatment of "none".
@@ -161,8 +162,6 @@ def _numbers(text: pa.Array, present: np.ndarray, column: Column) -> np.ndarray:
         return np.where(present, fits(text, "^(?i:true)$"), np.nan)
     if fits(text, _COMPLEX).sum() > present.sum() / 2:
         return np.array([_complex(cell) for cell in text.to_pylist()])
-    from mine.data.dates import looks_like_date, parse_dates  # loads pandas
-
     return parse_dates(text, column) if looks_like_date(text).sum() > present.sum() / 2 else numbers
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mine.data.numerals import fits
-from mine.data.sources import Column
 from mine.errors import InputError
+from mine.io.frames import Column
+from mine.io.numerals import fits
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"^\d{4}[-/.]\d\d?[-/.]\d\d?([T ]|$)"

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mine.data.cells import as_text
-from mine.data.numerals import fits
-from mine.data.sources import Column, Selection, Source, find, matches
+from mine.data.sources import Selection
 from mine.errors import InputError
+from mine.io.cells import as_text
+from mine.io.frames import Column, Source
+from mine.io.names import find, matches
+from mine.io.numerals import fits
 
 SEARCHED_COLUMNS = 16  # of each file, for an id under another name
 

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mine.data.sources import Column
 from mine.errors import InputError
+from mine.io.frames import Column
 
 _CURRENCY = "[$€£¥₹]"
 _SPACES = "\u00a0\u202f\u2009 "

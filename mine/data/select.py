@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from mine.data.build import check_kind_names
+from mine.data.ids import id_columns
+from mine.data.pairing import pair_rows
 from mine.data.settings import FileData
-from mine.data.sources import Inputs, Selection, Source, find, is_pattern, listing, matches
+from mine.data.sources import Inputs, Selection
 from mine.errors import InputError
 from mine.io.folders import IMAGE_COLUMNS
 from mine.io.formats import open_source
-from mine.io.ids import id_columns
-from mine.io.images import read_images
-from mine.io.pairing import pair_rows
+from mine.io.frames import Hints, Source
+from mine.io.names import find, is_pattern, listing, matches
 
 _SAVED_INDEX = re.compile(r"Unnamed: 0|__index_level_\d+__|__null_dask_index__")  # of pandas, R and Dask
 
@@ -27,7 +28,7 @@ def file_inputs(settings: FileData) -> Inputs:
     selections, notices = pair_rows(selections, keys, settings)
     fields: dict[str, Any] = selections
     left_out = [notice for source in sources for notice in source.notices]
-    inputs = Inputs(**fields, read_images=read_images, notices=(*left_out, *notices))
+    inputs = Inputs(**fields, notices=(*left_out, *notices))
     check_kind_names(inputs, settings)
     return inputs
 
@@ -45,7 +46,8 @@ def _open(settings: FileData) -> tuple[dict[str, tuple[str, ...]], dict[str, Sou
     """The names given for each role, the source that each role comes from, and all sources."""
     wanted, paths = _wanted(settings), _paths(settings)
     mentioned = [name for names in wanted.values() for name in names] + ([settings.id] if settings.id else [])
-    sources = {path: open_source(path, settings, mentioned) for path in dict.fromkeys(paths.values())}
+    hints = Hints(mentioned, settings.sheet, settings.header, settings.delimiter, settings.decimal, settings.encoding)
+    sources = {path: open_source(path, hints) for path in dict.fromkeys(paths.values())}
     homes = {side: sources[paths[side]] for side in "xy"}
     extras = [sources[paths[key]] for key in ("path", "y", "x") if key in paths]
     for role in wanted.keys() - homes.keys():

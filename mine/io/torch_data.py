@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, TensorDataset, default_collate
 
-from mine.data.limits import check_size
 from mine.errors import InputError
+from mine.io.limits import check_size
 
 ROW_BYTES = 1024  # about what a small row's Python objects take; an endless stream of them must meet the limit too
 

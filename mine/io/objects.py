@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from mine.data.limits import MAX_COLUMNS, check_size
-from mine.data.sources import Source, listing
 from mine.errors import InputError
+from mine.io.frames import Source
+from mine.io.limits import MAX_COLUMNS, check_size
+from mine.io.names import listing
 
 
 def source_of(values: Any, title: str) -> Source:
@@ -69,7 +70,7 @@ def is_torch_data(values: Any) -> bool:
 
 
 def _from_torch_data(values: Any, title: str) -> Any:
-    from mine.data.torch_data import read_side  # it imports torch
+    from mine.io.torch_data import read_side  # it imports torch
 
     return read_side(values, title)
 
