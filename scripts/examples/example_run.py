@@ -16,15 +16,16 @@ from mine.tracking.tracker import Tracker, dashboard_command
 
 
 @contextmanager
-def example_run(name: str, description: str, params: dict[str, Any]) -> Iterator[tuple[Tracker, int]]:
-    """A new run in the MLflow experiment "examples", and the seed from the command line."""
+def example_run(name: str, description: str, params: dict[str, Any]) -> Iterator[tuple[Tracker, int, int]]:
+    """A new run in the MLflow experiment "examples", and the seed and the steps from the command line."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
+    parser.add_argument("--steps", type=int, default=params["steps"])
+    options = parser.parse_args()
     folder = Path("outputs", "examples", f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}")
-    tracker = Tracker(folder, "examples", name, {"seed": seed, **params})
+    tracker = Tracker(folder, "examples", name, params | vars(options))
     try:
-        yield tracker, seed
+        yield tracker, options.seed, options.steps
     except BaseException as error:
         tracker.close("FAILED" if isinstance(error, Exception) else "KILLED", repr(error))
         raise

@@ -40,15 +40,15 @@ def probe_accuracy(model: Halves, images: Tensor, labels: Tensor) -> float:
     return probe.score(features[TRAINING_ROWS:], labels[TRAINING_ROWS:])
 
 
-def train(images: Tensor, labels: Tensor, tracker: Tracker) -> dict[int, dict[str, float]]:
+def train(images: Tensor, labels: Tensor, steps: int, tracker: Tracker) -> dict[int, dict[str, float]]:
     """Returns the metrics by step. The labels reach only the probe."""
     model, loss_fn = Halves(), mine.MILoss(FEATURES, FEATURES, goal="maximize", hidden=(16,))
     optimizer = torch.optim.AdamW(mine.parameter_groups(nn.ModuleList([model, loss_fn]), lr=3e-3, weight_decay=0.01))
     history = {}
-    for step in range(STEPS + 1):
+    for step in range(steps + 1):
         batch = images[torch.randperm(TRAINING_ROWS)[:BATCH]]
         loss = loss_fn(*model(batch + PIXEL_NOISE * torch.randn_like(batch)))
-        if step % 25 == 0:
+        if step % 25 == 0 or step == steps:
             history[step] = {
                 "bound/training": loss_fn.mi.item(),
                 "probe/accuracy": probe_accuracy(model, images, labels),
@@ -76,11 +76,11 @@ def plot(history: dict[int, dict[str, float]]) -> Figure:
 
 def main() -> None:
     params = {"features": FEATURES, "steps": STEPS, "batch": BATCH, "probe_labels": PROBE_LABELS}
-    with example_run("maximize-halves", __doc__, params) as (tracker, seed):
+    with example_run("maximize-halves", __doc__, params) as (tracker, seed, steps):
         torch.manual_seed(seed)
         images, labels = shuffled_digits()
-        history = train((images - images.mean()) / images.std(), labels, tracker)
-        before, after = (history[step]["probe/accuracy"] for step in (0, STEPS))
+        history = train((images - images.mean()) / images.std(), labels, steps, tracker)
+        before, after = (history[step]["probe/accuracy"] for step in (0, steps))
         print(f"Linear probe: {before:.1%} on the untrained encoders, {after:.1%} on the trained ones.")
         log_figure(tracker, plot(history))
 

@@ -40,17 +40,17 @@ def scan(images: Tensor) -> tuple[Tensor, Tensor]:
     return (images + scanner.view(-1, 1, 1, 1) * stripes).flatten(1), scanner
 
 
-def train(images: Tensor, labels: Tensor, name: str, tracker: Tracker) -> tuple[Classifier, float]:
-    """The model, and what its own critic made of the last 50 batches."""
+def train(images: Tensor, labels: Tensor, name: str, steps: int, tracker: Tracker) -> tuple[Classifier, float]:
+    """The model, and what its critic made of the last 50 batches."""
     weight, critic = RUNS[name]
     model = Classifier()
-    options: dict[str, Any] = {"weight": weight, "critic": critic, "ramp": STEPS / 5, "hidden": (32, 8)}
+    options: dict[str, Any] = {"weight": weight, "critic": critic, "ramp": steps / 5, "hidden": (32, 8)}
     penalty = mine.MILoss(FEATURES, 2, goal="minimize", y_kind="label", **options)
     groups = [{"params": model.parameters(), "lr": 3e-3}, {"params": penalty.parameters(), "lr": 1e-2}]
     optimizer = torch.optim.AdamW(groups, betas=(0.5, 0.999), fused=True)  # momentum makes two rivals circle
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     readings = []
-    for step in range(STEPS):
+    for step in range(steps):
         rows = torch.randperm(TRAINING_ROWS)[:BATCH]
         pixels, scanner = scan(images[rows])
         embedding = model.embed(pixels)
@@ -94,16 +94,16 @@ def plot(outcomes: dict[str, dict[str, float]]) -> Figure:
 
 def main() -> None:
     params = {"features": FEATURES, "steps": STEPS, "batch": BATCH, "embedding_noise": EMBEDDING_NOISE}
-    with example_run("minimize-nuisance", __doc__, params) as (tracker, seed):
+    with example_run("minimize-nuisance", __doc__, params) as (tracker, seed, steps):
         outcomes = {}
         print(f"{'':16}{'training critic':>16}{'fresh estimate':>16}{'accuracy':>10}")
         for name in RUNS:
             torch.manual_seed(seed)  # the same rows, first weights and batches each time
             images, labels = shuffled_digits()
-            model, reading = train(images, labels, name, tracker)
+            model, reading = train(images, labels, name, steps, tracker)
             outcome = outcomes[name] = judge(model, images[TRAINING_ROWS:], labels[TRAINING_ROWS:], seed)
             outcome["critic"] = reading
-            tracker.log_metrics({f"{name}/{key}": value for key, value in outcome.items()}, STEPS)
+            tracker.log_metrics({f"{name}/{key}": value for key, value in outcome.items()}, steps)
             print(f"{name:16}{reading:z16.3f}{outcome['leak']:z16.3f}{outcome['accuracy']:10.1%}", flush=True)
         log_figure(tracker, plot(outcomes))
 

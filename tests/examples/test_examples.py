@@ -8,16 +8,13 @@ import pytest
 from mlflow import MlflowClient
 
 EXAMPLES = Path(__file__).parents[2] / "scripts/examples"
-pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def run_example(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("examples")
-
-    def run(name):
-        subprocess.run([sys.executable, EXAMPLES / f"{name.replace('-', '_')}.py"], cwd=folder, check=True)
-        client = MlflowClient(f"sqlite:///{folder}/mlruns/mlflow.db")
+@pytest.fixture
+def run_example(tmp_path):
+    def run(name, *options):
+        subprocess.run([sys.executable, EXAMPLES / f"{name.replace('-', '_')}.py", *options], cwd=tmp_path, check=True)
+        client = MlflowClient(f"sqlite:///{tmp_path}/mlruns/mlflow.db")
         experiment = client.get_experiment_by_name("examples").experiment_id
         (logged,) = client.search_runs([experiment], f"run_name = '{name}'")
         assert logged.info.status == "FINISHED"
@@ -27,12 +24,14 @@ def run_example(tmp_path_factory):
     return run
 
 
-def test_maximising_beats_the_untrained_encoders(run_example):
-    client, run = run_example("maximize-halves")
+@pytest.mark.parametrize("options", [["--steps=150"], pytest.param([], marks=pytest.mark.slow)], ids=["short", "whole"])
+def test_maximising_beats_the_untrained_encoders(run_example, options):
+    client, run = run_example("maximize-halves", *options)
     accuracy = {point.step: point.value for point in client.get_metric_history(run.info.run_id, "probe/accuracy")}
     assert accuracy[max(accuracy)] > max(accuracy[0] + 0.15, 0.78)
 
 
+@pytest.mark.slow
 def test_minimising_removes_nine_tenths_of_the_leak_for_three_points_at_most(run_example):
     metrics = run_example("minimize-nuisance")[1].data.metrics
     assert metrics["no_penalty/leak"] > 0.2
