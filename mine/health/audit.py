@@ -10,7 +10,7 @@ from mine.health.findings import Finding, Findings
 from mine.health.function_audit import FunctionAudit
 from mine.health.ignore import Ignore
 from mine.health.leaf_audit import LeafAudit
-from mine.health.spare_audit import SpareAudit
+from mine.health.spare import SpareAudit
 from mine.health.suspects import PATIENCE
 
 EVERY = 11  # batches; a prime, so that audits do not keep time with a model's own schedule

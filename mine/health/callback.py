@@ -1,4 +1,4 @@
-"""GradientHealth: a Lightning callback under which no run fails silently. docs/troubleshooting.md has the codes."""
+"""GradientHealth: a Lightning callback under which no run fails silently. docs/gradient-health.md has the codes."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -51,7 +51,7 @@ class FunctionAudit:
             self.suspects.clear(("none", site))
         self._check_declared()
 
-    def _on_apply(self, function: type, output: Any) -> None:
+    def _on_apply(self, function: type, node: Node | None) -> None:
         # Activation checkpointing repeats the forward inside the backward, on a GPU in another thread.
         repeated = graph.in_backward()
         if threading.get_ident() != self._thread and not repeated:
@@ -59,10 +59,10 @@ class FunctionAudit:
         if function.__module__.startswith("torch."):
             self._compiled |= function.__name__ in _COMPILED
             return
-        if not torch.is_grad_enabled() or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling():
             return
         self._applied.add(function)
-        if (node := graph.node_of(function, output)) is None:
+        if node is None:
             return
         frame = user_frame()
         site = (function, frame and frame.f_code, frame and frame.f_lineno)
@@ -91,7 +91,7 @@ class FunctionAudit:
         for name, module in self.model.named_modules():
             for function in getattr(module, "expected_functions", ()):
                 key = ("declared", function)
-                if function in self._applied or self._compiled or graph.blind_spot():
+                if function in self._applied or self._compiled or not graph.can_listen():
                     self.suspects.clear(key)
                 elif not _is_frozen(module):
                     self.suspects.suspect(key, partial(_never_applied, function, name or type(module).__name__))
@@ -100,10 +100,10 @@ class FunctionAudit:
                 "torch.compile hides custom Functions, so backward_not_called cannot check those in compiled code. "
                 "Run 50 steps without compiling to check them."
             )
-        if (unseen := graph.blind_spot()) and self.findings.wants("backward_not_called"):
+        if not graph.can_listen() and self.findings.wants("backward_not_called"):
             self.findings.note(
-                f"torch {torch.__version__} hides {unseen}, so backward_not_called cannot check those, nor "
-                "expected_functions. Upgrade mine-mi, or use torch 2.13 to check them."
+                f"torch {torch.__version__} hides custom Functions, so backward_not_called cannot check them. "
+                "Upgrade mine-mi, or use torch 2.14."
             )
 
 

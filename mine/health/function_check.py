@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import Function
-from torch.autograd.function import FunctionCtx
 
 from mine.errors import InputError
 from mine.health import graph
@@ -81,12 +80,8 @@ def _check_one_pass(report: FunctionReport, probe: Probe) -> dict[int, Tensor]:
     """Check one forward and backward. If they work, return an incoming gradient for each differentiable output."""
     leaves, arguments = probe.copies()
     before = {i: (x.detach().clone(), x._version, x.grad_fn) for i, x in enumerate(arguments) if isinstance(x, Tensor)}
-    nodes: list[Any] = []
-
-    def listener(function: type, output: Any) -> None:
-        nodes.extend(filter(None, [graph.node_of(function, output)]))
-
-    graph.listen(listener)
+    applied: list[Any] = []
+    graph.listen(listener := lambda function, node: applied.append(node))
     try:
         outputs = probe.outputs(arguments)
     except Exception as error:
@@ -96,15 +91,14 @@ def _check_one_pass(report: FunctionReport, probe: Probe) -> dict[int, Tensor]:
         return {}
     finally:
         graph.unlisten(listener)
-    if graph.blind_spot():  # the graph still shows the Functions that joined it
-        nodes += [node for node in graph.walk(y.grad_fn for y in outputs) if isinstance(node, FunctionCtx)]
+    reached = set(graph.walk(y.grad_fn for y in outputs))
+    nodes = set(filter(graph.function_of, [*applied, *reached]))
     if nodes and OLD_STYLE not in report.problems:
-        old = any(_is_old_style(getattr(node, "_forward_cls", None)) for node in nodes)
+        old = any(_is_old_style(graph.function_of(node)) for node in nodes)
         _record(report, [OLD_STYLE] if old else [], "Its forward and backward are static methods.")
     _record(report, _in_place_faults(arguments, before, outputs), "It changes and marks no input in place wrongly.")
 
     weights = {j: noise_like(y.shape, y.device, seed=j) for j, y in enumerate(outputs) if y.requires_grad}
-    reached = set(graph.walk(outputs[j].grad_fn for j in weights))
     if not nodes or not reached.issuperset(nodes):
         report.problems.append(
             "Its backward never runs: no custom Function joins the graph, or its output is detached. Call .apply(...) "

@@ -1,23 +1,24 @@
 """Reading the autograd graph, and seeing custom Functions as they are applied."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
+from torch.autograd.function import Function, FunctionCtx
 from torch.autograd.graph import Node
 from torch.utils.module_tracker import ModuleTracker
 
-from mine.health.locate import tensors_in
 from mine.nn.reversal import reverse_gradient
 
-Listener = Callable[[type, Any], None]
-_BASE_OF_FUNCTION = "_SingleLevelFunction"
+Listener = Callable[[type, Node | None], None]
 _listeners: list[Listener] = []
-_undo: list[Callable[[], None]] = []
+_stand_ins = ExitStack()  # a forward that raises leaves the one for its setup_context in place
 _tracker = ModuleTracker()
+_close = torch.compiler.disable(ExitStack.close)
 
 
 def walk(roots: Iterable[Node | None]) -> Iterator[Node]:
@@ -38,10 +39,9 @@ def leaves(roots: Iterable[Node | None]) -> dict[int, Tensor]:
     return {id(node.variable): node.variable for node in walk(roots) if hasattr(node, "variable")}
 
 
-def node_of(function: type, output: Any) -> Node | None:
-    """The node that applying `function` added to the graph, if it added one."""
-    nodes = (tensor.grad_fn for tensor in tensors_in(output))
-    return next((node for node in nodes if getattr(node, "_forward_cls", None) is function), None)
+def function_of(node: Any) -> type[Function] | None:
+    """The custom Function behind a node, if there is one."""
+    return getattr(node, "_forward_cls", None)
 
 
 def in_backward() -> bool:
@@ -49,70 +49,68 @@ def in_backward() -> bool:
 
 
 def listen(listener: Listener) -> None:
-    """Call `listener(function, output)` after every `Function.apply` that `blind_spot` allows, until `unlisten`.
+    """Until `unlisten`, call `listener(function, node)` for each custom Function applied with gradients on.
 
-    A detached output leaves no trace in the loss's graph, so the call itself has to be seen. torch has no hook for
-    that. The profiler could see it, but it is slow to start, prints, and clashes with the user's own.
+    `node` is None if no output joins the graph, and for torch's Functions. A detached output leaves no trace in the
+    loss's graph, so the call itself has to be seen, and torch has no hook for that. An alias, `f = F.apply`, goes
+    straight to C++. But every call makes a context, so this listens in the context's constructor.
     """
-    if not _listeners and (host := _host()):
-        _undo.append(_stand_in(host, _tell_listeners))
+    if not _listeners:
+        FunctionCtx.__init__ = _on_context  # type: ignore[method-assign]
     _listeners.append(listener)
 
 
 def unlisten(listener: Listener) -> None:
     if listener in _listeners:
         _listeners.remove(listener)
-        if not _listeners and _undo:
-            _undo.pop()()
-
-
-def blind_spot() -> str | None:
-    """The custom Functions that `listen` misses in this release of torch, if any."""
-    if _host() is None:
-        return "custom Functions"
-    return "custom Functions that are called through an alias, as in `f = F.apply`" if _host() is Function else None
+        if not _listeners:
+            del FunctionCtx.__init__
+            _stand_ins.close()
 
 
 @cache
-def _host() -> type | None:
-    """The class whose `apply` to stand in for. Each is tried out first, since a release of torch may change them.
-
-    `Function.apply` ends in `super().apply`, and standing in there catches `alias = F.apply` too, but is private.
-    """
-    candidates = (getattr(torch.autograd.function, _BASE_OF_FUNCTION, None), Function)
-    return next((host for host in candidates if host and _sees_calls(host)), None)
-
-
-def _sees_calls(host: type) -> bool:
+def can_listen() -> bool:
+    """Tried out, since a release of torch may change how it applies a Function."""
     nodes = []
+    listen(listener := lambda function, node: nodes.append(node))
     try:
-        undo = _stand_in(host, lambda function, output: nodes.append(node_of(function, output)))
-        try:
-            with torch.inference_mode(False), torch.enable_grad():
-                reverse_gradient(torch.zeros(1, device="cpu", requires_grad=True))
-        finally:
-            undo()
-    except Exception:
-        return False
+        with torch.inference_mode(False), torch.enable_grad():
+            reverse_gradient(torch.zeros(1, device="cpu", requires_grad=True))
+    finally:
+        unlisten(listener)
     return any(nodes)
 
 
-def _stand_in(host: Any, listener: Listener) -> Callable[[], None]:
-    """Have `host.apply` tell the listener. Returns what undoes that."""
-    own = vars(host).get("apply")
+@torch.compiler.disable
+def _on_context(context: Any) -> None:
+    """Intercepts the one call, next to come, in which the context meets the outputs."""
+    function = function_of(context)
+    if function is None or not torch.is_grad_enabled():
+        return
+    if function.__module__.startswith("torch."):
+        _tell(function, context, ())
+        return
+    name = "forward" if function.setup_context is Function.setup_context else "setup_context"
+    undo = _stand_ins.enter_context(ExitStack())
+    undo.enter_context(patch.object(function, name, partial(_intercept, context, name, getattr(function, name), undo)))
 
-    @torch.compiler.disable(recursive=False)
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        original = super(host, function).apply if own is None else own.__get__(None, function)
-        output = original(*args, **kwargs)
-        listener(function, output)
-        return output
 
-    host.apply = classmethod(apply)
-    return partial(delattr, host, "apply") if own is None else partial(setattr, host, "apply", own)
+@torch.compiler.disable(recursive=False)
+def _intercept(context: Any, name: str, original: Any, undo: ExitStack, /, *args: Any, **kwargs: Any) -> Any:
+    if args[0] is not context:  # another thread's call
+        return original(*args, **kwargs)
+    _close(undo)
+    result = original(*args, **kwargs)
+    outputs = result if name == "forward" else args[2]
+    _tell(function_of(context), context, outputs if isinstance(outputs, tuple) else (outputs,))
+    return result
 
 
 @torch.compiler.disable
-def _tell_listeners(function: type, output: Any) -> None:
+def _tell(function: type, context: Any, outputs: tuple[Any, ...]) -> None:
+    marked = set(map(id, context.non_differentiable or ()))
+    tensors = [output for output in outputs if isinstance(output, Tensor) and id(output) not in marked]
+    differentiable = any(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors)
+    joins = differentiable and any(child is not None for child, _ in context.next_functions)
     for listener in _listeners:
-        listener(function, output)
+        listener(function, context if joins else None)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,8 +26,8 @@ class Reading:
     optimizer: int
     parameters: list[nn.Parameter]
     has_gradient: list[bool]
-    still_scaled: bool
     values: Any
+    still_scaled: bool = False
 
     @property
     def finite(self) -> bool:
@@ -76,7 +77,7 @@ class Guard:
         self._zero, self._one = torch.zeros((), device=device), torch.ones((), device=device)
         self._loss, self._loss_used = self._zero, True
         self._optimizers: list[Optimizer] = []
-        self._hooks: list[Any] = []
+        self._hooks: dict[int, Any] = {}
         self._measured: dict[int, Reading] = {}
         self.is_replaying = False
 
@@ -85,11 +86,11 @@ class Guard:
         if optimizer not in self._optimizers:
             self._optimizers.append(optimizer)
             if takes_hooks(optimizer):
-                self._hooks.append(optimizer.register_step_pre_hook(self._before_step))
+                self._hooks[id(optimizer)] = optimizer.register_step_pre_hook(partial(self._before_step, optimizer))
         return self._optimizers.index(optimizer)
 
     def release(self) -> None:
-        for hook in self._hooks:
+        for hook in self._hooks.values():
             hook.remove()
         for optimizer in self._optimizers:
             vars(optimizer).pop("found_inf", None)
@@ -102,6 +103,10 @@ class Guard:
             yield
         finally:
             self.is_replaying = False
+
+    def begin(self, step: int) -> None:
+        self.step, self.stepped = step, False
+        self._measured.clear()  # of steps that a scaler skipped
 
     def see_loss(self, loss: Tensor) -> None:
         """Add up the losses of one step, of which gradient accumulation makes several."""
@@ -126,12 +131,11 @@ class Guard:
             self.watch(optimizer),
             parameters,
             [gradient is not None for gradient in gradients],
-            self._still_scaled(optimizer),
             values if self.waiting else values.tolist(),
         )
         self.readings.append(reading)
         self._measured[id(optimizer)], self._loss_used = reading, True
-        if not takes_hooks(optimizer):
+        if id(optimizer) not in self._hooks:
             self._stop_if_bad(optimizer)
 
     def _norms(self, gradients: list[Tensor | None]) -> list[Tensor]:
@@ -139,16 +143,12 @@ class Guard:
         norms = torch._foreach_norm(dense) if dense else []
         return [norm if norm.device == self.device else norm.to(self.device) for norm in norms]
 
-    def _still_scaled(self, optimizer: Optimizer) -> bool:
-        """A fused optimizer unscales inside its step, unless the module has asked the scaler to."""
-        return self.scaler is not None and self.scaler._per_optimizer_states[id(optimizer)]["stage"].name == "READY"
-
     def _can_wait(self, optimizer: Optimizer) -> bool:
         # Fused SGD takes the same flag, but leaves its momentum uninitialised if the first step is skipped.
         fused_adam = isinstance(optimizer, Adam) and all(group.get("fused") for group in optimizer.param_groups)
         return not reading_is_free(self.device) and (fused_adam or not self.skip)
 
-    def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _before_step(self, optimizer: Optimizer, _: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         closure: Callable[[], Any] | None = kwargs.get("closure", args[1] if len(args) > 1 else None)
         if closure is None:
             return self._stop_if_bad(optimizer)
@@ -163,9 +163,15 @@ class Guard:
     def _stop_if_bad(self, optimizer: Optimizer) -> None:
         if self.is_replaying:
             return optimizer.zero_grad(set_to_none=True)
-        if id(optimizer) not in self._measured:
+        # A scaler leaves the unscaling to a fused optimizer, and says so in `grad_scale`. That is None if the model
+        # has unscaled by hand, which may have been before the measurement or after it.
+        if getattr(optimizer, "grad_scale", ...) is None and id(optimizer) in self._measured:
+            self.readings.pop()
             self.measure(optimizer)
-        values = self._measured.pop(id(optimizer)).values
+        elif id(optimizer) not in self._measured:
+            self.measure(optimizer)
+        reading = self._measured.pop(id(optimizer))
+        reading.still_scaled, values = getattr(optimizer, "grad_scale", None) is not None, reading.values
         if self.skip and isinstance(values, Tensor):
             bad = values.sum().mul_(0).nan_to_num_(1).float()  # 0 times infinity is NaN too
             by_scaler = getattr(optimizer, "found_inf", None) if self.scaler is not None else None
@@ -177,7 +183,11 @@ class Guard:
 
 def takes_hooks(optimizer: Optimizer) -> bool:
     """Wrappers such as Lookahead often skip Optimizer.__init__, which sets the hooks up."""
-    return "_optimizer_step_pre_hooks" in vars(optimizer)
+    try:
+        optimizer.register_step_pre_hook(lambda *_: None).remove()
+    except AttributeError:
+        return False
+    return True
 
 
 def _widen(gradient: Tensor) -> Tensor:

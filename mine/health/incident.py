@@ -76,10 +76,10 @@ class Incidents:
                 return Account(source, self._save(visit, folder))
         return Account(None, f"{self.loop.not_reproduced} {self._save(visits[-1], folder)}")
 
-    def _gather(self, own: Account) -> list[Account]:
-        everyone = [own] * self.loop.world_size
+    def _gather(self, account: Account) -> list[Account]:
+        everyone = [account] * self.loop.world_size
         if len(everyone) > 1:
-            torch.distributed.all_gather_object(everyone, own)
+            torch.distributed.all_gather_object(everyone, account)
         return everyone
 
     def _save(self, visit: Visit, folder: str | None) -> str:

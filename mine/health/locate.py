@@ -62,8 +62,9 @@ def attribute_name(model: nn.Module, tensor: Tensor) -> str | None:
         elif depth == 0:
             return
         elif isinstance(value, nn.Module):
-            own = {key: item for key, item in vars(value).items() if not key.startswith("_")}
-            for key, item in {**own, **value._parameters, **value._buffers, **value._modules}.items():
+            public = [(key, item) for key, item in vars(value).items() if not key.startswith("_")]
+            tensors = [*value.named_parameters(recurse=False), *value.named_buffers(recurse=False)]
+            for key, item in (*public, *tensors, *value.named_children()):
                 yield from search(item, f"{path}.{key}" if path else key, depth - 1)
         elif isinstance(value, list | tuple | dict):
             for index, item in value.items() if isinstance(value, dict) else enumerate(value):

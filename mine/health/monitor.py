@@ -45,7 +45,7 @@ class Monitor:
             findings.note(f"in ignore=, {listed(unmatched)} matches no parameter. Names look like {names[:1]}.")
 
     def begin_batch(self) -> None:
-        self.guard.step, self.guard.stepped = self.history.steps, False
+        self.guard.begin(self.history.steps)
         if self._batches % LOOK_EVERY == 0:
             for optimizer in self.loop.optimizers:
                 self.guard.watch(optimizer)

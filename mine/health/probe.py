@@ -1,4 +1,4 @@
-"""Calls a function under test on copies of its inputs, and takes its gradients by autograd or by differences."""
+"""Calls a function under test on copies of its inputs, and takes its gradients."""
 
 import copy
 import math
@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from mine.health.locate import tensors_in
 
-STEPS = (1e-6, 1e-4, 1e-2)  # relative; the larger ones serve a function that rounds to fp32 inside
 EVERY_ELEMENT_UP_TO = 64
 RANDOM_DIRECTIONS = 12
 
@@ -57,30 +56,12 @@ class Probe:
         found = torch.autograd.grad([outputs[j] for j in live], leaves, incoming, allow_unused=True) if live else None
         return [outputs[j].detach() for j in weights], list(found or [None] * len(leaves))
 
-    def slopes(self, index: int, directions: Tensor, weights: dict[int, Tensor]) -> tuple[Tensor, float]:
-        """Numerical derivatives of weights[j] · output[j] along `directions`, (D, J), and their relative noise."""
-        tried = []
-        for step in STEPS:
-            near, far = (self._differences(index, directions, weights, size) for size in (step, 1.7 * step))
-            noise = relative_error(near, far)
-            if near.any() and noise < 1e-4:
-                return near, noise
-            tried.append((near, noise))
-        return min(tried, key=lambda pair: (not pair[0].any(), pair[1]))
-
     @torch.no_grad()
-    def _differences(self, index: int, directions: Tensor, weights: dict[int, Tensor], step: float) -> Tensor:
-        def outputs_at(offset: Tensor) -> list[Tensor]:
-            arguments = self.copies()[1]
-            arguments[index] += offset
-            return self.outputs(arguments)
-
-        rows = []
-        for direction in directions:
-            above, below = outputs_at(step * direction), outputs_at(-step * direction)
-            changes = [((above[j] - below[j]) * weight).sum() for j, weight in weights.items()]
-            rows.append(torch.stack([change.to(direction.device) for change in changes]))  # for a CPU scalar
-        return torch.stack(rows) / (2 * step)
+    def moved(self, index: int, offset: Tensor) -> list[Tensor]:
+        """The outputs, with `offset` added to one input."""
+        arguments = self.copies()[1]
+        arguments[index] += offset
+        return self.outputs(arguments)
 
 
 def is_real(value: Any) -> bool:

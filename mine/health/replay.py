@@ -39,9 +39,9 @@ def _undone(loop: Loop) -> Iterator[None]:
     """Put back the weights, gradients, buffers, attributes, learning rates and random state."""
     model = loop.model
     dictionaries = [vars(each) for each in (*model.modules(), *loop.stateful())]
-    dictionaries += [module._buffers for module in model.modules()]
     dictionaries += [group for optimizer in loop.optimizers for group in optimizer.param_groups]
     copies = [dict(each) for each in dictionaries]
+    buffers = [(module, *named) for module in model.modules() for named in module.named_buffers(recurse=False)]
     dense = [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.layout == torch.strided]
     tensors = [(tensor, tensor.detach().to("cpu", copy=True)) for tensor in dense]
     gradients = [(parameter, parameter.grad, parameter.requires_grad) for parameter in model.parameters()]
@@ -53,6 +53,8 @@ def _undone(loop: Loop) -> Iterator[None]:
         for dictionary, copy in zip(dictionaries, copies, strict=True):
             dictionary.clear()
             dictionary.update(copy)
+        for module, name, buffer in buffers:
+            setattr(module, name, buffer)
         for tensor, value in tensors:
             if not torch.equal(tensor.cpu(), value):  # an expanded or read-only buffer cannot be written
                 tensor.data.copy_(value)

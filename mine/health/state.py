@@ -4,7 +4,6 @@ from collections import Counter
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 
 from mine.health.findings import Finding, listed
 from mine.health.locate import clean, is_finite
@@ -14,6 +13,7 @@ from mine.nn.pooling import GeM
 MUTED_LAG = -4.6  # nats, at which 1% of the gradient is left
 NEAR_BOUND = 1.05
 LOOKS = 4  # in a row, before a symptom counts
+STATISTICS = ("running_mean", "running_var")
 LARGEST_BUFFER = 1_000_000  # anything larger is data or a table, and not a running statistic
 
 
@@ -26,7 +26,7 @@ class StateWatch:
         self._statistics: list[tuple[Tensor, Tensor]] = []
         # A buffer that starts out infinite is a mask or a placeholder.
         self._masks = set(_not_finite(self._buffers()))
-        self._masks -= {name for name in self._masks if name.endswith(("log_average", "running_mean", "running_var"))}
+        self._masks -= {name for name in self._masks if name.endswith(("log_average", *STATISTICS))}
 
     def _buffers(self) -> dict[str, Tensor]:
         buffers = self.model.named_buffers()
@@ -50,9 +50,7 @@ class StateWatch:
     @torch.no_grad()
     def remember_statistics(self) -> None:
         """A bad batch poisons BatchNorm's running statistics in the forward pass, before any step can be skipped."""
-        layers = [module for module in self.model.modules() if isinstance(module, _NormBase)]
-        current = [b for layer in layers for b in (layer.running_mean, layer.running_var) if b is not None]
-        current = [buffer for buffer in current if not nn.parameter.is_lazy(buffer)]
+        current = [buffer for name, buffer in self._buffers().items() if name.endswith(STATISTICS)]
         older = {id(buffer): copy for buffer, copy in self._statistics}
         self._statistics = [(b, b.where(b.isfinite(), older.get(id(b), b))) for b in current]
 
@@ -67,7 +65,7 @@ class StateWatch:
         for name, module in self.model.named_modules():
             if isinstance(module, EMALogMeanExp) and module.training:
                 lags = module.log_lag.reshape(-1).tolist()
-                lasting = [self._lasts(f"{name}:{copy}", lag < MUTED_LAG) for copy, lag in enumerate(lags)]
+                lasting = [self._lasts(f"{name}:{fold}", lag < MUTED_LAG) for fold, lag in enumerate(lags)]
                 found += [_muted(clean(name), min(lags), module.alpha)] if any(lasting) else []
             elif isinstance(module, GeM) and module.exponent.requires_grad:
                 found += [_at_bound(clean(name))] if self._lasts(name, module.p.median().item() < NEAR_BOUND) else []

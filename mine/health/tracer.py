@@ -78,8 +78,8 @@ class Tracer(TorchFunctionMode):
         used = [gradient for gradient, (child, _) in zip(returned, node.next_functions, strict=False) if child]
         if self.source or all(map(is_finite, tensors_in(used))) or not all(map(is_finite, tensors_in(received))):
             return
-        if hasattr(node, "_forward_cls"):
-            operation = f"the custom Function `{node._forward_cls.__name__}`"
+        if function := graph.function_of(node):
+            operation = f"the custom Function `{function.__name__}`"
         else:
             operation = self._makers.get(node) or f"`{re.sub(r'Backward[0-9]*$', '', node.name()).lower()}`"
         self.source = f"the backward of {operation} made NaN or infinity from a finite gradient"

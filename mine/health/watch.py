@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -141,8 +142,9 @@ class GradientWatch:
             return step(scaler, optimizer, *args, **kwargs)
         self._monitor.guard.scaler, self._in_scaler = scaler, True
         try:
-            self._monitor.guard.measure(optimizer)
             result = step(scaler, optimizer, *args, **kwargs)
+            if not self._monitor.guard.stepped:  # the scaler has skipped it
+                self._monitor.guard.measure(optimizer)
         finally:
             self._in_scaler = False
         self._after_step()
@@ -172,8 +174,8 @@ class _Hook:
 def _stand_in(undo: ExitStack, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Until `undo` closes, `owner.name(...)` is `wrapper(original, ...)`."""
     original = getattr(owner, name)
-    undo.callback(setattr, owner, name, original)
-    setattr(owner, name, torch.compiler.disable(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
+    stand_in = torch.compiler.disable(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    undo.enter_context(patch.object(owner, name, stand_in))
 
 
 def _is_sharded(loop: PlainLoop) -> bool:

@@ -97,7 +97,7 @@ class MILoss(nn.Module):
         """
         factor = self._ramped(step) * (self.weight if self.goal == "minimize" else -self.weight)
         rows = self._read(x, y, mask)
-        penalty = self._own_penalty(rows)
+        penalty = self._encoders_penalty(rows)
         surrogate, self.mi = self.bound(self._scores(rows, factor if penalty is None else None))
         if self.training:
             update_buffers(self, calls=self.calls + 1)
@@ -153,7 +153,7 @@ class MILoss(nn.Module):
         scores = critic(_for_critic(rows.xs, reversal), _for_critic(rows.ys, reversal), self.negatives)
         return scores if rows.mask is None else only_rows(scores, rows.mask)
 
-    def _own_penalty(self, rows: _Rows) -> Tensor | None:
+    def _encoders_penalty(self, rows: _Rows) -> Tensor | None:
         """What the encoders descend, unless that is the critic's own surrogate."""
         if self._closed_form:
             return self._dependence(rows)

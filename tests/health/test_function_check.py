@@ -90,6 +90,14 @@ SOUND = {
     "scalar": (SINE, torch.tensor(0.3)),
     "float64": (SINE, X.double()),
     "fp32 inside": (elementwise(lambda x: x.float().sin().to(x.dtype), torch.cos), X),
+    "a sum in fp32": (
+        function(
+            lambda ctx, x: ctx.save_for_backward(x) or x.float().logsumexp(0),
+            lambda ctx, gradient: gradient * ctx.saved_tensors[0].float().softmax(0),
+        ),
+        randn(60),
+    ),
+    "flat": (elementwise(torch.sign, torch.zeros_like), X),
     "random": (lambda x: SINE.apply(x) * torch.rand(4, 3), X),
     "two outputs": (tanh_then_product(torch.add), X, W),
     "in place and marked": (doubling(lambda x: x.mul_(2), mark=True), X),
@@ -107,6 +115,11 @@ FAULTY = {
         "differs from numerical",
         elementwise(torch.sin, lambda x: x.cos() * (x < x.max())),
         randn(100, 100),
+    ),
+    "slightly wrong in fp32": (
+        "is 1.01 times",
+        elementwise(lambda x: x.float().sin(), lambda x: 1.01 * x.cos()),
+        X,
     ),
     "no chain rule": ("differs from", function(lambda ctx, x: x + 1, lambda ctx, g: torch.ones_like(g)), X),
     "first output ignored": ("ignores the incoming gradient of output 0", tanh_then_product(lambda a, b: b), X, W),
@@ -214,7 +227,7 @@ def test_every_function_of_the_project_passes():
     scores, keep = (3 * randn(2, 5, 5)).requires_grad_(), ~torch.eye(5, dtype=torch.bool)
     average, alpha = torch.tensor([2.0, -1.0]), torch.full((2,), 0.01)
     checked = set()
-    graph.listen(listener := lambda function, output: checked.add(function))
+    graph.listen(listener := lambda function, node: checked.add(function))
     try:
         reports = [
             check_function(LogMeanExpFunction, scores, keep, average, alpha, False, reference=corrected),

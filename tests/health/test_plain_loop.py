@@ -136,7 +136,7 @@ def test_the_model_can_be_copied_meanwhile_and_all_is_put_back_after_an_error():
         raise ZeroDivisionError
     assert (torch.autograd.backward, torch.amp.GradScaler.step) == before
     assert not (model._forward_pre_hooks or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
-    assert "apply" not in vars(torch.autograd.function._SingleLevelFunction)
+    assert "__init__" not in vars(torch.autograd.function.FunctionCtx)
 
 
 def test_a_loop_without_a_step_is_told_so():
@@ -174,7 +174,7 @@ def test_bad_arguments_are_refused(call, words):
 
 
 def test_the_how_to_runs(capsys):
-    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/gradient-health.md").read_text(encoding="utf-8")
     code = re.search(r"## In a plain loop.*?```python\n(.*?)```", manual, re.DOTALL)[1]
     model, loader = nn.Linear(4, 3), [(torch.randn(8, 4), torch.randint(3, (8,)))] * 12
     optimizer = torch.optim.Adam(model.parameters())

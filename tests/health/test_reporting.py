@@ -30,6 +30,18 @@ def test_logged_norms_are_the_true_unscaled_ones(precision, optimizer):
     assert logger.rows == [(0, pytest.approx(expected, rel=1e-5 if precision == "fp32" else 0.02))]
 
 
+@pytest.mark.parametrize("hook", ["on_after_backward", "on_before_optimizer_step"])
+def test_a_model_may_unscale_a_fused_optimizers_gradients_by_hand(hook):
+    def logged(model):
+        scaler, logger = torch.amp.GradScaler("cpu", init_scale=1024), Recorder()
+        fit(model, batches(3), precision="fp16", scaler=scaler, logger=logger, log_every_n_steps=1)
+        return [row["grad_norm/total"] for _, row in logger.rows]
+
+    model = Net(optimizer=fused)
+    setattr(model, hook, lambda *_: model.trainer.precision_plugin.scaler.unscale_(model.trainer.optimizers[0]))
+    assert logged(model) == pytest.approx(logged(Net(optimizer=fused)))
+
+
 def test_skips_are_logged_on_lightnings_steps_and_at_the_end(tmp_path):
     logger = Recorder()
     fit(Net(), batches(25, bad=[9, 22]), GradientHealth(dump_dir=tmp_path), logger=logger, log_every_n_steps=10)
@@ -84,4 +96,4 @@ def test_state_of_another_format_is_refused():
 
 @pytest.mark.parametrize("code", CODES + LOOP_CODES)
 def test_the_manual_has_a_section_for_each_code(code):
-    assert f"### `{code}`" in (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+    assert f"### `{code}`" in (Path(__file__).parents[2] / "docs/gradient-health.md").read_text()

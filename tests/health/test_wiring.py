@@ -31,6 +31,26 @@ class Shift(torch.autograd.Function):
         return gradient, ctx.for_bias(gradient.sum(0)), None
 
 
+class Modern(torch.autograd.Function):
+    """Sets its context up apart from its forward. Its output is what `result` makes of x."""
+
+    @staticmethod
+    def forward(x, result=torch.clone, constant=False):
+        return result(x)
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        if inputs[2]:
+            ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient, None, None
+
+
+modern = Modern.apply
+
+
 class Declares(nn.Module):
     expected_functions = (Double,)
 
@@ -76,6 +96,12 @@ CASES = {
         "`Double` in `part`",
         lambda: Net(lambda net, h: net.part(h).detach(), part=Declares(double)),
         lambda: Net(through_part, part=Declares(double)),
+    ),
+    "detached, with setup_context": (
+        "backward_not_called",
+        "`Modern`",
+        lambda: Net(lambda net, h: h + modern(h).detach()),
+        lambda: Net(lambda net, h: modern(h) + modern(h, torch.argmax) + modern(h, torch.sign, True)),
     ),
     "one of two uses detached": (
         "backward_not_called",
@@ -222,7 +248,11 @@ def test_manual_optimization_hides_no_fault():
 def test_torch_is_left_as_it_was_after_an_error_in_an_audited_batch():
     with pytest.raises(ZeroDivisionError):
         fit(Net(lambda net, h: 1 / 0))
-    assert "apply" not in vars(torch.autograd.function._SingleLevelFunction)
+    assert "__init__" not in vars(torch.autograd.function.FunctionCtx)
+    with pytest.raises(ZeroDivisionError):
+        fit(Net(lambda net, h: Forgetful.apply(h) + modern(h, lambda x: 1 / 0)))
+    assert "forward" not in vars(Forgetful)
+    assert isinstance(vars(Modern)["setup_context"], staticmethod)
 
 
 @pytest.mark.parametrize(

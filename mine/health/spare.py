@@ -1,12 +1,15 @@
-"""Tells a spare part of a library's model, such as BERT's pooler, from one behind a broken path.
+"""Tells a spare part, such as BERT's pooler, from one behind a broken path or one that the user forgot to call.
 
-Neither gets a gradient. But the value of a spare part never reaches the loss, and that of a detached one does.
+None of them gets a gradient. A part is spare if an installed package made it, and its value never reaches the loss.
 """
 
+import inspect
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import reduce
+from functools import cache, reduce
 from operator import or_
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,12 +18,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from mine.health.guard import Reading
-from mine.health.libraries import library_model
 from mine.health.locate import tensors_in
+
+_FRAMEWORKS = ("torch", "lightning", "pytorch_lightning", "mine")  # their classes hold the user's layers
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 class SpareAudit:
-    """Follows the library's parameters that an optimizer's first step left without a gradient, for one batch.
+    """Follows the packages' parameters that an optimizer's first step left without a gradient, for one batch.
 
     Attributes:
         spare: the ids of those whose value the loss did not depend on.
@@ -41,9 +46,9 @@ class SpareAudit:
         self._met.add(key)
         missing = {id(p) for p, present in zip(reading.parameters, reading.has_gradient, strict=True) if not present}
         for name, parameter in self.model.named_parameters():
-            owner = library_model(self.model, name) if id(parameter) in missing else None
+            maker = _maker(self.model, name) if id(parameter) in missing else None
             # A model that gets no gradient at all is unused or detached, and no part of it is spare.
-            if owner is not None and any(id(other) not in missing for other in owner.parameters()):
+            if maker is not None and any(id(other) not in missing for other in maker.parameters()):
                 self._suspects.append(parameter)
 
     def begin(self) -> None:
@@ -56,16 +61,42 @@ class SpareAudit:
             self._reached = (self._reached or 0) | self._flow.sources.get(loss, 0)
 
     def end(self) -> None:
-        if self._flow is not None and self._reached is not None:
-            self.spare |= {id(p) for bit, p in enumerate(self._suspects) if not self._reached >> bit & 1}
         if self._flow is not None:
+            if self._reached is not None:
+                self.spare |= {id(p) for bit, p in enumerate(self._suspects) if not self._reached >> bit & 1}
             self._suspects = []
         self.cancel()
 
     def cancel(self) -> None:
-        if self._flow is not None:
-            self._undo.close()
-            self._flow = None
+        self._undo.close()
+        self._flow = None
+
+
+def _maker(model: nn.Module, name: str) -> nn.Module | None:
+    """The outermost module of an installed package whose code names each step down to the parameter `name`."""
+    maker, module = None, model
+    for key in name.split("."):
+        kind: type = type(module)
+        known = _names_in_package(kind)
+        if known and (key in known or key.rstrip("0123456789") in known or isinstance(module, _CONTAINERS)):
+            maker = module if maker is None else maker
+        elif known or not kind.__module__.startswith("torch."):
+            maker = None
+        module = getattr(module, key)
+    return maker
+
+
+@cache
+def _names_in_package(kind: type) -> set[Any]:
+    """The attributes and constants in the methods that a class has from installed packages."""
+    names: set[Any] = set()
+    for base in kind.__mro__:
+        folders = set(Path(getattr(sys.modules.get(base.__module__), "__file__", None) or "").parts)
+        if base.__module__.partition(".")[0] not in _FRAMEWORKS and folders & {"site-packages", "dist-packages"}:
+            methods = map(inspect.unwrap, filter(inspect.isfunction, vars(base).values()))
+            for code in (method.__code__ for method in filter(inspect.isfunction, methods)):
+                names.update(code.co_names, code.co_consts)
+    return names
 
 
 class _Flow(TorchFunctionMode):
