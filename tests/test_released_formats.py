@@ -7,7 +7,6 @@ import os
 import shutil
 import subprocess
 import sys
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
@@ -133,10 +132,8 @@ def last_curves(checkpoint):
 
 
 def test_the_records_can_be_sent(stored):
-    (command,) = entry_points(group="console_scripts", name="mine-sync")
-    program = f"from {command.module} import {command.attr}; {command.attr}()"
     environment = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
-    subprocess.run([sys.executable, "-c", program, "runs"], cwd=stored, env=environment, check=True)
+    subprocess.run([sys.executable, "-m", "mine.tracking.sync", "runs"], cwd=stored, env=environment, check=True)
 
     headers = {path.parents[1].name: recorded(path.parents[1], "params")[0] for path in stored.rglob("record.jsonl")}
     sent = mlflow_runs(stored)

@@ -1,6 +1,6 @@
 """A job's MLflow run: what it is called, and what it is told of the result."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from mine.cluster.devices import describe_device, local_device
 from mine.config.settings import Settings
 from mine.data.variables import Pairs
 from mine.errors import InputError
+from mine.reporting.names import short_names
 from mine.result import Result
 from mine.tracking import labels
 from mine.tracking.origin import current_origin
@@ -26,17 +27,18 @@ def open_run(
     origin, name = current_origin(), settings.tracking.run_name
     question = labels.question(pairs, origin)
     if parent and name:
-        is_x = labels.short_list([name]) == labels.side_name(pairs.x, "x", origin)
-        name = question if is_x else f"{name}: {question}"
-    return _open(folder, settings, question, name, parent, sweep, labels.datasets(pairs, digest, origin))
+        name = question if question == labels.question(pairs, origin, short_names([name])) else f"{name}: {question}"
+    datasets = labels.datasets(pairs, digest, origin)
+    return _open(folder, settings, question, name, parent, sweep, datasets, labels.column_names(pairs))
 
 
 def open_batch_run(folder: Path, first: Pairs, names: Sequence[str], settings: Settings, sweep: str | None) -> Tracker:
     """The parent of a batch's runs. `first` has the rows of one question, and `names` are those of all."""
     kind = settings.question.kind
-    x = labels.short_list(names) if kind in ("screen", "select") else None
+    x = short_names(names) if kind in ("screen", "select") else None
     question = f"{kind}: {labels.question(first, current_origin(), x)}"
-    return _open(folder, settings, question, settings.tracking.run_name, None, sweep, [])
+    columns = [*names, *labels.column_names(first)]
+    return _open(folder, settings, question, settings.tracking.run_name, None, sweep, [], columns)
 
 
 def _open(
@@ -47,13 +49,16 @@ def _open(
     parent: Path | None,
     sweep: str | None,
     datasets: Sequence[Mapping[str, str]],
+    columns: Iterable[str],
 ) -> Tracker:
     swept = {} if parent else current_origin().swept
     tags: dict[str, Any] = {"device": describe_device(local_device(settings)), labels.QUESTION_TAG: question}
     tags |= {labels.SWEPT_TAG: swept} if swept else {}
     default = ", ".join([question, *(f"{key}={value}" for key, value in swept.items())])
     experiment, params = settings.tracking.experiment, settings.model_dump(mode="json")
-    return Tracker(folder, experiment, name, params, tags, parent, sweep, default_name=default, datasets=datasets)
+    return Tracker(
+        folder, experiment, name, params, tags, parent, sweep, default_name=default, datasets=datasets, names=columns
+    )
 
 
 class LazyRun(Logger):
@@ -85,7 +90,7 @@ class LazyRun(Logger):
             tracker.log_metrics(result.metrics())
             codes = ", ".join(dict.fromkeys(warning.code for warning in result.warnings))
             tracker.describe(str(result), {labels.WARNINGS_TAG: codes or "none"})
-            tracker.log_artifacts(files)
+            tracker.log_artifacts(file for file in files if file.name != "pointwise.csv")  # it has a line a row
             with suppress(InputError):  # there is no critic, or it names the user's own code
                 tracker.log_model(frame_columns(mine.load_critic(path).schemas, current_origin().columns))
 

@@ -1,1 +1,1 @@
-"""What a user reads: the summary, the figure, and the commands that bring runs to the dashboard."""
+"""What a user reads: the summary and the figures."""

@@ -25,4 +25,4 @@ def sync_command() -> str:
 def _script(name: str) -> str:
     if shutil.which(f"mine-{name}"):
         return f"mine-{name}"
-    return shlex.join([sys.executable, "-m", f"mine.reporting.{name}"])
+    return shlex.join([sys.executable, "-m", f"mine.tracking.{name}"])

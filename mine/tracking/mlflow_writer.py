@@ -1,7 +1,7 @@
 """Bring an MLflow run up to date with a local record.
 
 The run's tags say which record it copies and how much of it has arrived. So sending is safe to repeat, from any
-machine and to any number of stores. Only `upload_process` and `sync` import this, in processes of their own.
+machine and to any number of stores. Only `uploader` and `sync` import this, in processes of their own.
 """
 
 import json
@@ -11,6 +11,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -41,12 +42,15 @@ class MlflowWriter:
     """A connection to one store. An `experiment` overrules those that the records name."""
 
     def __init__(self, uri: str, experiment: str | None = None) -> None:
-        self.database = sqlite_path(uri)
-        if self.database:
-            ensure_store(self.database)
-        self.client = MlflowClient(uri)
+        self.uri, self.database = uri, sqlite_path(uri)
         self._overruled = {"experiment": experiment, "experiment_is_explicit": True} if experiment else {}
         self._stale_sweeps: set[str] = set()
+
+    @cached_property
+    def client(self) -> MlflowClient:
+        if self.database:
+            ensure_store(self.database)
+        return MlflowClient(self.uri)
 
     def send(self, folder: Path, update_sweeps: bool = True) -> tuple[str, str]:
         """Send what MLflow lacks of the record in `folder`. Returns the run's id and its status."""
@@ -76,8 +80,9 @@ class MlflowWriter:
 
     def update_sweeps(self) -> None:
         """It reads all runs of a sweep, so whoever sends many calls it once, at the end."""
-        while self._stale_sweeps:
-            sweeps.update(self.client, self._stale_sweeps.pop())
+        for parent in list(self._stale_sweeps):
+            sweeps.update(self.client, parent)
+            self._stale_sweeps.remove(parent)  # only now, so that a failure is tried again
 
     def _find(self, experiment: str, header: Event) -> Run | None:
         found = self.client.search_runs([experiment], f"tags.`{RECORD_TAG}` = '{header['id']}'", ViewType.ALL)
@@ -107,7 +112,7 @@ class MlflowWriter:
             params = [Param(*item) for item in dict(_flatten(header["params"])).items()]
             new = [param for param in params if param.key not in run.data.params]
             self.client.log_batch(run_id, params=new, synchronous=True)
-            if datasets := [Dataset(**own | {"name": _text(own["name"])}) for own in header.get("datasets", ())]:
+            if datasets := [Dataset(**each | {"name": _text(each["name"])}) for each in header.get("datasets", ())]:
                 self.client.log_inputs(run_id, [DatasetInput(dataset) for dataset in datasets])
         news = events[max(sent, 0) :]
         if metrics := [metric for event in news for metric in _metrics(event)]:

@@ -14,7 +14,7 @@ import numpy as np
 
 import mine
 from mine.formats.critic import FILE_NAME
-from mine.tracking.labels import array_of
+from mine.reporting.names import array_of
 
 MODEL_FOLDER, COLUMNS_FILE = "model", "columns.json"
 Columns = dict[str, dict[str, str]]  # for x and y: a column's name in the frame -> its name for the critic
@@ -24,10 +24,10 @@ def frame_columns(schemas: Sequence[Mapping[str, Any]], read_from: Mapping[str, 
     """An array's column stands beside its elements', since a frame may hold either. A shared name gets its side."""
     names = {}
     for side, schema in zip("xy", schemas, strict=True):
-        own = schema.get("input_names") or read_from.get(side, [side])
-        names[side] = list(dict.fromkeys([*map(array_of, own), *own]))
+        inputs = schema.get("input_names") or read_from.get(side, [side])
+        names[side] = list(dict.fromkeys([*map(array_of, inputs), *inputs]))
     shared = set(names["x"]) & set(names["y"])
-    return {side: {f"{side}.{name}" if name in shared else name: name for name in own} for side, own in names.items()}
+    return {side: {f"{side}.{name}" if name in shared else name: name for name in names[side]} for side in names}
 
 
 def write_model(folder: Path, critic: Path, columns: Columns, run_id: str) -> None:
@@ -54,7 +54,7 @@ class PointwiseModel:
 
     def predict(self, frame: Any, params: Any = None) -> np.ndarray:
         """(rows,), in nats."""
-        x, y = ({own: frame[name] for name, own in self.columns[side].items() if name in frame} for side in "xy")
+        x, y = ({key: frame[name] for name, key in self.columns[side].items() if name in frame} for side in "xy")
         return self.critic.score(x, y)
 
 

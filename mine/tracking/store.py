@@ -2,17 +2,22 @@
 
 import os
 import re
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
+
+from mine.errors import InputError
 
 # Relative on purpose: the name of the current folder may hold characters that mean something in a URI.
 EMBEDDED_URI = "sqlite:///mlruns/mlflow.db"
 
-# For the processes that import MLflow, unless the user has set them. Callers retry for themselves, from the record.
+RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+# Wherever we import MLflow, unless the user has set them. A job must not wait for retries, and sends again anyway.
 MLFLOW_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    RETRIES: "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -22,10 +27,29 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or EMBEDDED_URI
 
 
-def mlflow_environment(uri: str) -> dict[str, str]:
-    """For a process of ours that imports MLflow. The URI is no argument, which other users could read."""
-    own = {"MLFLOW_TRACKING_URI": uri, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    return MLFLOW_DEFAULTS | dict(os.environ) | own
+def existing_store() -> str:
+    """Its URI, for reading. MLflow would make an empty store where there is none."""
+    uri = tracking_uri()
+    if (database := sqlite_path(uri)) and not database.exists():
+        raise InputError(
+            f"There are no runs at {database.resolve()}. Work in the folder where you trained, or set "
+            "MLFLOW_TRACKING_URI."
+        )
+    # MLflow keeps a connection for each URI, so a relative one would go on to mean the first folder that used it.
+    absolute = f"sqlite:///{Path.cwd()}/mlruns/mlflow.db"
+    return absolute if uri == EMBEDDED_URI and not {"?", "%"} & set(absolute) else uri
+
+
+@contextmanager
+def mlflow_defaults(**others: str) -> Iterator[None]:
+    """MLflow takes its settings from the environment, which is the caller's again afterwards."""
+    unset = {name: value for name, value in (MLFLOW_DEFAULTS | others).items() if name not in os.environ}
+    os.environ.update(unset)
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
 
 
 def is_offline() -> bool:
@@ -52,11 +76,14 @@ def without_credentials(text: str) -> str:
     return re.sub(r"://[^\s/]*@", "://", text)
 
 
+def innermost(error: BaseException) -> BaseException:
+    return innermost(error.__context__) if isinstance(error.__context__, Exception) else error
+
+
 def describe_error(error: BaseException, uri: str) -> str:
     """One short line on what went wrong at `uri`. Libraries quote parts of a URI, so each secret part is masked."""
     if is_server(uri):  # the innermost error says "Connection refused"; those around it say it at length
-        while isinstance(error.__context__, Exception):
-            error = error.__context__
+        error = innermost(error)
     text = without_credentials(str(error) or type(error).__name__)
     if not sqlite_path(uri):
         login, _, address = uri.partition("://")[2].rpartition("@")

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from mlflow.entities import Run
 
+from mine.reporting.names import shortened
 from mine.tracking.labels import QUESTION_TAG, SWEPT_TAG, WARNINGS_TAG
 from mine.tracking.view import best_guess
 
@@ -114,7 +115,7 @@ def _lay_out(axes: Axes, values: list[str], key: str) -> tuple[dict[str, float],
     if is_numeric and key != "seed" and 0 < 10 * places[0] < places[-1]:
         axes.set_xscale("log")
     if not is_numeric or len(values) <= MOST_TICKS:
-        labels = [value if len(value) <= 30 else "…" + value[-29:] for value in values]
+        labels = list(map(shortened, values))
         axes.set_xticks(places, labels, parse_math=False, rotation=90 * (len("".join(labels)) > 70))
         axes.set_xticks([], minor=True)
     axes.margins(x=0.1)

@@ -11,15 +11,14 @@ from typing import Any, Literal
 
 from lightning.pytorch.loggers import Logger
 
-from mine.tracking.commands import dashboard_command, sync_command
+from mine.tracking.commands import sync_command
 from mine.tracking.destination import from_environment
 from mine.tracking.labels import DESCRIPTION_TAG, as_description
 from mine.tracking.provenance import provenance
 from mine.tracking.record import FORMAT_VERSION, Record
+from mine.tracking.redaction import Redactor, map_text
 from mine.tracking.store import is_offline, public_uri, tracking_uri, without_credentials
 from mine.tracking.uploader import uploader_for
-
-__all__ = ["Tracker", "dashboard_command"]
 
 log = logging.getLogger(__name__)
 _warned: set[Path] = set()  # the runs, with those nested under them, that have warned in this process
@@ -31,7 +30,7 @@ class Tracker(Logger):
     Logging never waits for MLflow, and neither a dead store nor a full disk raises: each is warned of once.
     Without `experiment`, MLflow's environment variables decide. Without `run_name`, the run gets `default_name`, or
     the folder's. It is nested under the run of the folder `parent`, or else under a run that all trackers with the
-    same `sweep` id share, whichever process they are in.
+    same `sweep` id share, whichever process they are in. Messages may quote the columns in `names`, and the `params`.
     """
 
     def __init__(
@@ -46,6 +45,7 @@ class Tracker(Logger):
         *,
         default_name: str | None = None,
         datasets: Sequence[Mapping[str, str]] = (),
+        names: Iterable[str] = (),
     ) -> None:
         super().__init__()
         self.folder = Path(folder).resolve()
@@ -53,6 +53,9 @@ class Tracker(Logger):
         self._experiment_name = destination["experiment"]
         self._outermost = parent.resolve() if parent else self.folder
         self._closed = False
+        quotable = list(names)
+        map_text(quotable.append, params)
+        self._redactor = Redactor(quotable)
         if not parent:
             _warned.discard(self.folder)
         self._record = Record(self.folder)
@@ -112,7 +115,10 @@ class Tracker(Logger):
 
     def log_artifacts(self, paths: Iterable[str | Path]) -> None:
         """The files are read when they are sent, so they must stay where they are."""
-        self._append(artifacts=[os.path.relpath(Path(path).resolve(), self.folder) for path in paths])
+        for path in paths:
+            with suppress(OSError):  # a file that has gone, or a full disk
+                path = self._redactor.file(Path(path).resolve(), self._record.path.parent)
+                self._append(artifacts=[os.path.relpath(path, self.folder)])
 
     def log_model(self, columns: Mapping[str, Mapping[str, str]]) -> None:
         """The folder's critic, as a model that takes these columns: see `pyfunc.frame_columns`."""
@@ -120,14 +126,14 @@ class Tracker(Logger):
 
     def describe(self, text: str, tags: Mapping[str, str] | None = None) -> None:
         """Plain text for the run's description."""
-        self._append(tags=_scrubbed({DESCRIPTION_TAG: as_description(text), **(tags or {})}))
+        self._append(tags=_scrubbed({DESCRIPTION_TAG: as_description(self._redactor.text(text)), **(tags or {})}))
 
     def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], reason: str | None = None) -> None:
         """End the run, and wait a bounded time for MLflow to hold all of it. Only the first call counts."""
         if self._closed:
             return
         self._closed = True
-        self._append(status=status, reason=_scrubbed(reason))
+        self._append(status=status, reason=reason and self._redactor.text(_scrubbed(reason)))
         self._held.close()
         if self._uploader:
             size = self._record.size()
@@ -156,8 +162,4 @@ class Tracker(Logger):
 
 def _scrubbed(value: Any) -> Any:
     """`value` without the credentials of any URI in it."""
-    if isinstance(value, Mapping):
-        return {name: _scrubbed(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_scrubbed(item) for item in value]
-    return without_credentials(value) if isinstance(value, str) else value
+    return map_text(without_credentials, value)

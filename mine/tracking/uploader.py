@@ -1,28 +1,31 @@
-"""The job's side of the `upload_process` process.
+"""Keep MLflow up to date while a job trains: `Uploader` starts a process that runs `follow`.
 
-MLflow runs in a process of its own. There its import and its time-outs cost training nothing, it cannot change the
-caller's logging or environment, and it can still mark a run as killed after `kill -9`.
+There MLflow's import and its time-outs cost training nothing, it cannot change the caller's logging or environment,
+and it can still mark a run as killed after `kill -9`. The job names folders, and is told how sending them goes.
 """
 
-import atexit
-import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
-from mine.tracking.store import mlflow_environment, sqlite_path
+from mine.tracking.record import Record
+from mine.tracking.store import MLFLOW_DEFAULTS, describe_error, sqlite_path, tracking_uri
 
 STARTUP_SECONDS = 90.0  # to import MLflow and build a new store, on a crowded machine
 SERVER_PATIENCE, SQLITE_PATIENCE = 5.0, 20.0  # seconds; jobs that share a SQLite file queue for it
+SECONDS_BETWEEN_ROUNDS, SECONDS_FOR_JOB_TO_DIE, SECONDS_TO_OUTLIVE_JOB = 2.0, 15.0, 30.0
 
 
-@dataclass(frozen=True)
-class UploadState:
+class Report(NamedTuple):
     """The latest news of one record: its run, how many of its bytes have arrived, and why the rest have not."""
 
     run_id: str | None = None
@@ -31,103 +34,134 @@ class UploadState:
 
 
 class Uploader:
-    """One upload process, shared by all the runs that this process sends to one store."""
+    """One process, shared by all the runs that this one sends to one store. It ends when `connection` closes."""
 
     def __init__(self, uri: str) -> None:
-        self.uri = uri
-        self._patience = SQLITE_PATIENCE if sqlite_path(uri) else SERVER_PATIENCE
-        self._changed = threading.Condition()
-        self._states: dict[str, UploadState] = {}
-        self._home = Path.cwd()
-        self._process: subprocess.Popen[bytes] | None = None
-        self._started = False
+        self.uri, self._home = uri, Path.cwd()
+        self._reports: dict[Path, Report] = {}
+        self.process: subprocess.Popen[bytes] | None = None
+        self.connection: Connection
         self._trouble: str | None = None  # while this is set, nobody waits
-        atexit.register(self._close_process)
 
     def watch(self, folder: Path) -> None:
         """Start to follow a record, forgetting any earlier run in the same folder."""
-        with self._changed:
-            self._states.pop(str(folder), None)
-        self.send(folder)
+        self._send(folder)
+        self._receive()
+        self._reports.pop(folder, None)
 
-    def send(self, folder: Path) -> None:
-        """Ask for the record to be sent now. Never waits."""
+    def news(self, folder: Path) -> Report:
+        self._receive()
+        report = self._reports.get(folder, Report())
+        return report._replace(error=report.error or self._trouble)
+
+    def wait(self, folder: Path, until: Callable[[Report], bool]) -> Report:
+        """Wait for `until` to hold, but not on a store that has failed or has been silent too long."""
+        if not until(self.news(folder)):
+            self._send(folder)
+        if not (self._has_started or self._trouble):
+            self.connection.poll(STARTUP_SECONDS)
+        while not (until(report := self.news(folder)) or report.error):
+            if not self.connection.poll(SQLITE_PATIENCE if sqlite_path(self.uri) else SERVER_PATIENCE):
+                self._trouble = "it does not answer in time"
+        return report
+
+    def _send(self, folder: Path) -> None:
         try:
-            if self._process is None or self._process.poll() is not None:
-                self._process = self._start()
-            assert self._process.stdin
-            self._process.stdin.write(json.dumps(str(folder)).encode() + b"\n")
+            if self.process is None or self.process.poll() is not None:
+                self._start()
+            self.connection.send(folder)
         except OSError as error:
             self._trouble = f"the process that sends to it failed: {error}"
 
-    def news(self, folder: Path) -> UploadState:
-        state = self._states.get(str(folder), UploadState())
-        return replace(state, error=state.error or self._trouble)
+    def _start(self) -> None:
+        self._has_started, self._trouble = False, None
+        # The URI is no argument, which other users could read.
+        ours = {"MLFLOW_TRACKING_URI": self.uri, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self.connection, other_end = Pipe()
+        with other_end:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.follow()"],
+                stdin=other_end.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=self._home,
+                env=MLFLOW_DEFAULTS | dict(os.environ) | ours,
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
 
-    def wait(self, folder: Path, until: Callable[[UploadState], bool]) -> UploadState:
-        """Wait for `until` to hold, but not on a store that has failed, nor longer than its patience."""
-
-        def settled() -> bool:
-            state = self.news(folder)
-            return until(state) or state.error is not None
-
-        if not until(self.news(folder)):
-            self.send(folder)
-        with self._changed:
-            started = self._changed.wait_for(lambda: self._started or settled(), STARTUP_SECONDS)
-            if not (started and self._changed.wait_for(settled, self._patience)):
-                self._trouble = "it does not answer in time"
-            return self.news(folder)
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mine.tracking.upload_process"],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            cwd=self._home,
-            env=mlflow_environment(self.uri),
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
-        )
-        assert process.stdin
-        os.set_blocking(process.stdin.fileno(), False)
-        with self._changed:
-            self._process, self._started, self._trouble = process, False, None
-        threading.Thread(target=self._listen, args=[process], daemon=True).start()
-        return process
-
-    def _listen(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout
-        with process.stdout:
-            for line in process.stdout:
-                report = json.loads(line)
-                with self._changed:
-                    self._started = True
-                    if folder := report.pop("folder", None):
-                        self._states[folder] = replace(self._states.get(folder, UploadState()), **report)
-                        if report["error"] is None:
-                            self._trouble = None
-                    self._changed.notify_all()
-        process.wait()
-        with self._changed:
-            if process is self._process:
-                self._trouble = "the process that sends to it has ended"
-            self._changed.notify_all()
-
-    def _close_process(self) -> None:
-        """An idle upload process ends at once. One that is still sending is left to finish."""
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.5)
+    def _receive(self) -> None:
+        try:
+            while self.connection.poll():
+                (folder, fields), self._has_started = self.connection.recv(), True
+                self._reports[folder] = self._reports.get(folder, Report())._replace(**fields)
+                if "size" in fields:
+                    self._trouble = None
+        except (EOFError, OSError):
+            self._trouble = self._trouble or "the process that sends to it has ended"
 
 
 _UPLOADERS: dict[tuple[str, Path, int], Uploader] = {}
 
 
 def uploader_for(uri: str) -> Uploader:
-    key = (uri, Path.cwd(), os.getpid())  # a URI can be relative, and a forked child needs an upload process of its own
-    if key not in _UPLOADERS:
-        _UPLOADERS[key] = Uploader(uri)
-    return _UPLOADERS[key]
+    key = (uri, Path.cwd(), os.getpid())  # a URI can be relative, and a forked child needs a process of its own
+    return _UPLOADERS.setdefault(key, Uploader(uri))
+
+
+def follow() -> None:
+    """Send each named record whenever it has grown, until its run ends, and once more when the job has gone."""
+    # A scheduler signals every process of a job, and this one has yet to say that the job was stopped.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    job, uri = Connection(sys.stdin.fileno()), tracking_uri()
+    requests: SimpleQueue[Path | None] = SimpleQueue()
+    threading.Thread(target=_listen, args=[job, requests], daemon=True).start()
+    from mine.tracking.mlflow_writer import MlflowWriter
+
+    writer = MlflowWriter(uri)
+    watched: dict[Path, dict[str, Any]] = {}  # what the job was last told of each
+
+    def tell(folder: Path | None, fields: dict[str, Any]) -> None:
+        with suppress(OSError):  # the job has gone
+            job.send((folder, fields))
+
+    def send(folder: Path) -> None:
+        size = Record(folder).size()
+        try:
+            run_id, status = writer.send(folder)
+            fields = Report(run_id, size)._asdict()
+        except Exception as error:
+            status, fields = "RUNNING", {"error": describe_error(error, uri)}
+        if fields != watched[folder]:  # an idle job reads nothing, and repeats would fill its buffer
+            tell(folder, fields)
+        watched[folder] = fields
+        if status != "RUNNING" and size == Record(folder).size():
+            del watched[folder]
+
+    with suppress(Exception):  # the first attempt to send meets the same error, and reports it
+        writer.client  # noqa: B018 (slow local work, which the job must not take for a store that does not answer)
+    tell(None, {})
+    while True:
+        with suppress(Empty):
+            folder = requests.get(timeout=SECONDS_BETWEEN_ROUNDS)
+            while folder is not None:
+                watched[folder] = {}
+                folder = requests.get_nowait()
+            break
+        for folder in [folder for folder, told in watched.items() if told.get("size") != Record(folder).size()]:
+            send(folder)
+    # A dying job's connection can close before its locks are freed, and a run sent in between would stay RUNNING.
+    deadline = time.monotonic() + SECONDS_FOR_JOB_TO_DIE
+    for folder in list(watched):
+        Record(folder).job_has_ended(within_seconds=max(0.0, deadline - time.monotonic()))
+        send(folder)
+    os._exit(0)  # without waiting for MLflow's threads
+
+
+def _listen(job: Connection, requests: SimpleQueue[Path | None]) -> None:
+    with suppress(EOFError, OSError):
+        while True:
+            requests.put(job.recv())
+    requests.put(None)
+    time.sleep(SECONDS_TO_OUTLIVE_JOB)
+    os._exit(1)

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from torch import Tensor
 
-from mine.tracking.tracker import Tracker, dashboard_command
+from mine.tracking.commands import dashboard_command
+from mine.tracking.tracker import Tracker
 
 
 @contextmanager

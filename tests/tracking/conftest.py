@@ -22,7 +22,7 @@ def here(tmp_path, monkeypatch):
     monkeypatch.setattr(uploader, "_UPLOADERS", {})
     yield tmp_path
     for each in uploader._UPLOADERS.values():
-        each._close_process()
+        each.connection.close()
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
+import itertools
 import os
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import requests
@@ -44,8 +47,44 @@ def steps_of(client, run_id, key):
 
 
 def sync(*folders):
-    command = [sys.executable, "-m", "mine.reporting.sync", *map(str, folders)]
+    command = [sys.executable, "-m", "mine.tracking.sync", *map(str, folders)]
     return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@contextmanager
+def busy_proxy(target, statuses):
+    """Refuses the first request for each path, with `statuses` in turn. Yields its address and its refusals."""
+    turns, refused = itertools.cycle(statuses), {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            body, content = self.rfile.read(int(self.headers.get("Content-Length", 0))), b""
+            if (path := self.path.partition("?")[0]) not in refused:
+                status = refused[path] = next(turns)
+            else:
+                reply = requests.request(self.command, target + self.path, data=body, headers=self.headers, timeout=60)
+                status, content = reply.status_code, reply.content
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = do_PUT = answer
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{proxy.server_port}", refused
+        proxy.shutdown()
+
+
+@contextmanager
+def dashboard(folder="."):
+    """A running `mine-dashboard`, and the address that it printed."""
+    command = [sys.executable, "-m", "mine.tracking.dashboard", "--port", str(free_port())]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, next(line for line in process.stdout if line.startswith("http")).strip()
+        finally:
+            process.kill()
 
 
 class Server:

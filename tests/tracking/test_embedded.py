@@ -1,19 +1,15 @@
 """Real processes against the default store."""
 
-import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import requests
 from mlflow import MlflowClient
 
-from mine.reporting import dashboard
 from mine.tracking import uploader
 from mine.tracking.tracker import Tracker
-from tests.tracking.helpers import free_port, is_healthy, runs_of, steps_of, sync, wait_until
+from tests.tracking.helpers import runs_of, steps_of, sync, wait_until
 
 # Forking after the imports makes the jobs start at one instant. Each has an upload process of its own.
 EIGHT_JOBS = """
@@ -43,7 +39,7 @@ tracker.log_metrics({"bound": 1}, 7)
 """
 KILL = "os.killpg(0, signal.SIGKILL)"
 # The system may close a dying job's pipe before it frees its lock. This widens the gap.
-SLOW_DEATH = f"tracker._uploader._process.stdin.close(); time.sleep(1); {KILL}"
+SLOW_DEATH = f"tracker._uploader.connection.close(); time.sleep(1); {KILL}"
 
 
 @pytest.mark.slow
@@ -81,7 +77,7 @@ def test_a_job_that_never_closes_its_run_is_marked_killed_with_its_last_step(emb
 def test_curves_arrive_during_training_and_a_killed_upload_process_is_replaced(embedded, caplog):
     client, tracker = MlflowClient(embedded), Tracker("out", "live", None, {})
     run_id = tracker.run_id
-    process = uploader.uploader_for("sqlite:///mlruns/mlflow.db")._process
+    process = uploader.uploader_for("sqlite:///mlruns/mlflow.db").process
     process.terminate()  # as a scheduler does to every process of a job
     tracker.log_metrics({"bound": 1}, 1)
     wait_until(lambda: steps_of(client, run_id, "bound"))
@@ -110,28 +106,3 @@ def test_sync_names_a_folder_that_holds_no_run(here):
     done = sync("typo")
     assert done.returncode == 2
     assert "no recorded run under typo" in done.stderr
-
-
-def test_the_dashboard_says_where_it_looked_for_runs(here, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["mine-dashboard"])
-    with pytest.raises(SystemExit, match="2"):
-        dashboard.main()
-    assert f"no runs at {here}/mlruns/mlflow.db" in capsys.readouterr().err
-
-
-def test_the_dashboard_serves_the_store_on_loopback_only(embedded):
-    client, port = MlflowClient(embedded), free_port()
-    run = client.create_run(client.create_experiment("shown"))
-    command = [sys.executable, "-m", "mine.reporting.dashboard", "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
-        try:
-            url = f"http://127.0.0.1:{port}"
-            page = f"{url}/#/experiments/{run.info.experiment_id}/runs?workflowType=machine_learning"
-            assert f"{page}&viewStateShareKey=mine " in process.stdout.readline()
-            assert "metrics.`mi`" in client.get_experiment_by_name("shown").tags["mlflow.sharedViewState.mine"]
-            wait_until(lambda: is_healthy(url))
-            assert requests.get(f"{url}/api/2.0/mlflow/runs/get", {"run_id": run.info.run_id}, timeout=60).ok
-            if sys.platform == "linux":  # a listener on 127.0.0.1, as the kernel spells it
-                assert f"0100007F:{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)

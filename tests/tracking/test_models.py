@@ -1,5 +1,7 @@
 """A run's critic comes back from the store: by `load_critic`, and as a pyfunc model."""
 
+import os
+
 import mlflow
 import numpy as np
 import pandas as pd
@@ -39,11 +41,12 @@ def test_the_model_scores_a_frame_of_the_original_columns(writer, embedded, monk
 def test_a_critic_with_the_users_own_code_has_no_model_and_loads_from_its_run_on_trust(writer):
     result, run_id = run_of(writer, WIDE, LABEL, "encoder.x._target_=tests.end_to_end.encoders.Dawdling")
     assert "model" not in [file.path for file in writer.client.list_artifacts(run_id)]
+    environment = dict(os.environ)
     critic = mine.load_critic(f"runs:/{run_id}", trust_encoder=True)
+    assert os.environ == environment
     assert critic.score(WIDE, LABEL) == pytest.approx(result.critic.score(WIDE, LABEL), abs=1e-5)
 
 
-@pytest.mark.slow
 def test_a_run_that_the_store_lacks_is_named(embedded):
     with pytest.raises(InputError, match=r"runs:/abc from sqlite.*not found"):
         mine.load_critic("runs:/abc")

@@ -1,5 +1,6 @@
 """A real `mlflow server` that hangs, dies, or is not there at all."""
 
+import json
 import shutil
 import signal
 import time
@@ -8,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from mine.tracking import uploader
-from mine.tracking.tracker import Tracker, dashboard_command
-from tests.tracking.helpers import Server, free_port, runs_of, steps_of, sync, wait_until
+from mine.tracking.commands import dashboard_command
+from mine.tracking.tracker import Tracker
+from tests.tracking.helpers import Server, busy_proxy, free_port, runs_of, steps_of, sync, wait_until
 
 PASSWORD = "hunter2"
 
@@ -35,7 +37,7 @@ def finish(tracker, steps):
     for step in steps:
         tracker.log_metrics({"bound": step}, step)
     result = tracker.folder / "result.json"
-    result.write_text(str(tracker.run_id))
+    result.write_text(json.dumps(tracker.run_id))
     tracker.log_artifacts([result])
     tracker.close("FINISHED")
     return time.monotonic() - start
@@ -62,7 +64,6 @@ def client(server, uri, monkeypatch):
     return client
 
 
-@pytest.mark.slow
 def test_a_server_that_hangs_costs_a_whole_batch_under_ten_seconds(server, client, uri, caplog):
     parent = Tracker("out", "hangs", None, {"source": uri})
     assert parent.run_id
@@ -89,8 +90,8 @@ def test_a_server_that_dies_mid_run_gets_the_rest_from_sync_without_duplicates(s
     assert finish(tracker, range(5, 10)) < 10
     assert caplog.text.count("Cannot send") == 1
     for each in uploader._UPLOADERS.values():  # the job exits
-        each._close_process()
-        each._process.wait()
+        each.connection.close()
+        each.process.wait()
 
     server.start()
     assert client.get_run(run_id).info.status == "RUNNING"
@@ -101,13 +102,30 @@ def test_a_server_that_dies_mid_run_gets_the_rest_from_sync_without_duplicates(s
     assert_no_password(caplog.text, done.stdout, done.stderr, folders=["out", server.folder])
 
 
+def test_sync_outlasts_a_server_that_refuses_each_kind_of_request_once(server, client, monkeypatch):
+    monkeypatch.setenv("MINE_OFFLINE", "1")
+    finish(Tracker("out", "busy", None, {}), range(3))
+    with busy_proxy(server.url, [500, 429, 502, 503]) as (url, refused):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        done = sync("out")
+    assert done.returncode == 0, done.stderr
+    assert set(refused.values()) == {429, 500, 502, 503}
+    assert_whole(client, "busy", 3)
+
+
 def test_a_server_that_is_down_from_the_start_is_named_once_with_the_fix(here, monkeypatch, caplog):
     address = f"127.0.0.1:{free_port()}"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"http://ada:{PASSWORD}@{address}")
     tracker = Tracker("out", "down", None, {})
-    wait_until(lambda: uploader.uploader_for(uri)._started)  # importing MLflow, which overlaps a real job's training
+    wait_until(
+        lambda: uploader.uploader_for(uri).news(tracker.folder).error
+    )  # importing MLflow, which overlaps a real job's training
     assert finish(tracker, range(100)) < 10
     assert tracker.run_id is None
     (message,) = caplog.messages
     assert all(part in message for part in (address, "Connection refused", "sync", str(here / "out")))
     assert_no_password(message, folders=["out"])
+
+    start, done = time.monotonic(), sync("out")
+    assert time.monotonic() - start < 100  # MLflow's retries would take four minutes
+    assert (done.returncode, "Connection refused" in done.stderr) == (1, True)

@@ -5,14 +5,24 @@ The store is MLFLOW_TRACKING_URI, or else mlruns/mlflow.db in the current folder
 
 import argparse
 import logging
-import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from mine.errors import InputError
 from mine.tracking.record import RECORD
-from mine.tracking.store import MLFLOW_DEFAULTS, describe_error, public_uri, tracking_uri
+from mine.tracking.store import RETRIES, describe_error, innermost, is_server, mlflow_defaults, public_uri, tracking_uri
+
+if TYPE_CHECKING:
+    from mine.tracking.mlflow_writer import MlflowWriter
+
+MLFLOW_RETRIES = "7"  # its own default: on 429 and 5xx, with pauses that add up to four minutes
+SECONDS_TO_REPEAT = 60
+T = TypeVar("T")
 
 
 def find_runs(folders: Sequence[Path]) -> list[Path]:
@@ -25,15 +35,37 @@ def find_runs(folders: Sequence[Path]) -> list[Path]:
     return sorted(runs)
 
 
+def with_retries(writer: "MlflowWriter", send: Callable[[], T]) -> T:
+    """MLflow repeats no request that might create something twice. A whole `send` is safe to repeat."""
+    from mlflow import MlflowException
+
+    try:
+        with mlflow_defaults():
+            writer.client.search_experiments(max_results=1)
+    except MlflowException as error:
+        if isinstance(innermost(error), OSError):  # a server that is not there would use up all retries, for each run
+            raise
+    pause, deadline = 1, time.monotonic() + SECONDS_TO_REPEAT * is_server(writer.uri)
+    while True:
+        try:
+            with mlflow_defaults(**{RETRIES: MLFLOW_RETRIES}):
+                return send()
+        except MlflowException as error:
+            if error.get_http_status_code() < HTTPStatus.INTERNAL_SERVER_ERROR or time.monotonic() + pause > deadline:
+                raise
+        time.sleep(pause)
+        pause *= 2
+
+
 def send_all(runs: Sequence[Path], uri: str, experiment: str | None = None) -> bool:
     """Send each run, whatever becomes of the others. Returns whether all arrived."""
-    from mine.tracking.mlflow_writer import MlflowWriter  # slow, so only once the arguments are known to be good
+    with mlflow_defaults():
+        from mine.tracking.mlflow_writer import MlflowWriter  # slow, so only once the arguments are known to be good
 
-    writer, sent = None, 0
+    writer, sent = MlflowWriter(uri, experiment), 0
     for folder in runs:
         try:
-            writer = writer or MlflowWriter(uri, experiment)
-            run_id, status = writer.send(folder.resolve(), update_sweeps=False)
+            run_id, status = with_retries(writer, partial(writer.send, folder.resolve(), update_sweeps=False))
         except Exception as error:
             print(f"{folder}: not sent: {describe_error(error, uri)}", file=sys.stderr)
         else:
@@ -41,8 +73,8 @@ def send_all(runs: Sequence[Path], uri: str, experiment: str | None = None) -> b
             sent += 1
     print(f"{sent} of {len(runs)} runs are up to date at {public_uri(uri)}")
     try:
-        if writer:
-            writer.update_sweeps()
+        if sent:
+            with_retries(writer, writer.update_sweeps)
     except Exception as error:
         print(f"A sweep's parent run was not updated: {describe_error(error, uri)}", file=sys.stderr)
         return False
@@ -58,7 +90,6 @@ def main() -> None:
         runs = find_runs(arguments.folders)
     except InputError as error:
         parser.error(str(error))
-    os.environ.update(MLFLOW_DEFAULTS | dict(os.environ))
     logging.disable()  # MLflow's own messages can quote the URI whole
     sys.exit(0 if send_all(runs, tracking_uri(), arguments.experiment) else 1)
 
