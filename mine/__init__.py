@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mine.nn.pooling import GeM as GeM
     from mine.nn.reversal import reverse_gradient as reverse_gradient
     from mine.probing.api import probe as probe
+    from mine.questions.answers import Answers as Answers
     from mine.questions.api import scan_lags as scan_lags
     from mine.questions.api import screen as screen
     from mine.questions.api import select as select
@@ -32,6 +33,7 @@ _HOMES = {
     "probe": "mine.probing.api",
     "select": "mine.questions.api",
     "transfer_entropy": "mine.questions.api",
+    "Answers": "mine.questions.answers",
     "Result": "mine.result",
     "load_critic": "mine.estimators.critic.fitted",
     "MINE": "mine.training.module",

@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.utils import JobRuntime
+from omegaconf import OmegaConf
 
 import mine
 from tests.helpers import brief, gaussian, normal
@@ -70,13 +73,19 @@ def test_the_caller_is_left_alone(tmp_path, monkeypatch, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_it_works_inside_a_hydra_app(tmp_path):
-    (tmp_path / "own.yaml").write_text("answer: 42")
-    with hydra.initialize_config_dir(str(tmp_path), version_base=None):
-        theirs = GlobalHydra.instance().hydra
+def test_it_works_inside_a_hydra_app_and_leaves_it_as_it_was(tmp_path):
+    def state():
+        return GlobalHydra.instance().hydra, ConfigStore.instance(), JobRuntime().get("name"), hydra.version.getbase()
+
+    (tmp_path / "theirs.yaml").write_text("answer: ${now:}")
+    with hydra.initialize_config_dir(str(tmp_path), "theirs", version_base="1.2"):
+        OmegaConf.register_new_resolver("now", lambda: 42, replace=True)
+        before = state()
         assert brief(X, Y, "bound=dv", "training.patience=61").mi > 0.4
-        assert GlobalHydra.instance().hydra is theirs
-        assert hydra.compose("own").answer == 42
+        with pytest.raises(mine.InputError):
+            brief(X, Y, "bound=unknown")
+        assert state() == before
+        assert hydra.compose("theirs").answer == 42
 
 
 def test_importing_loads_nothing_heavy():

@@ -9,9 +9,24 @@ from mine.cluster.signals import stop
 
 def main() -> None:
     prepare_process()  # before the imports, which take a while
-    from mine.cli.entry import run_command
+    from mine.cli.command import Command
+    from mine.cli.exits import explain
+    from mine.cli.job import JobOptions, work
+    from mine.cli.sweep import run_sweep
+    from mine.config.compose import hydra_errors
+    from mine.errors import InputError
 
-    code = run_command()
+    try:
+        with hydra_errors():
+            command = Command.read()
+            if (config := command.single_job()) is None:
+                code = run_sweep(command)
+            else:
+                options = JobOptions(command.resume_advice(config.output_dir))
+                config.output_dir = command.folder(config.output_dir)
+                code = work(config, options)
+    except (InputError, OSError) as error:
+        code = explain(error)
     gc.freeze()  # or the exit spends long collecting what the system frees anyway
     sys.exit(code)
 

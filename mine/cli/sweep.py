@@ -1,30 +1,45 @@
 """A `--multirun`: its jobs run through Hydra's launcher, and one table and one exit code tell how they ended."""
 
+import atexit
 import json
 import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from hydra._internal.hydra import Hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobReturn
 from hydra.types import RunMode
 from omegaconf import DictConfig
-from submitit.core.utils import FailedJobError, UncompletedJobError
+from submitit.core.utils import UncompletedJobError
 
-from mine.cli.exits import EXIT_BAD_INPUT, EXIT_UNEXPECTED, EXIT_UNHEALTHY, complain
-from mine.cli.invocation import Invocation
-from mine.cli.task import Outcome, run_task
-from mine.cluster.signals import EXIT_INTERRUPTED
-from mine.errors import Interrupted
+from mine.cli import prepare_process
+from mine.cli.command import Command, hydra_app
+from mine.cli.exits import EXIT_BAD_INPUT, EXIT_UNEXPECTED, EXIT_UNHEALTHY, complain, exit_now
+from mine.cli.job import JobOptions, work
+from mine.cluster.signals import EXIT_INTERRUPTED, stop
+from mine.errors import InputError, Interrupted
 
 _ENDINGS = {EXIT_BAD_INPUT: "bad input", EXIT_UNHEALTHY: "unhealthy gradients", EXIT_INTERRUPTED: "interrupted"}
 
 
-def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: Invocation) -> int:
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    folder: Path
+
+
+def run_sweep(command: Command) -> int:
     """Returns 0 if every job did, and otherwise the first failure's code."""
-    config = hydra.compose_config(config_name, overrides, RunMode.MULTIRUN)
-    folder, resume_advice = Path(config.hydra.sweep.dir), invocation.resume_advice(config.output_dir)
+    overrides = [*command.overrides, "hydra.mode=MULTIRUN"]
+    config = hydra_app().compose_config(command.config_name, overrides, RunMode.MULTIRUN)
+    folder, resume_advice = Path(config.hydra.sweep.dir), command.resume_advice(config.output_dir)
     submitted = "submitit_folder" in config.hydra.launcher
     if submitted:
         print(f"Submitting the sweep and waiting for it. The jobs' logs are under {folder / '.submitit'}.", flush=True)
@@ -33,17 +48,25 @@ def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: 
                 "These jobs ask for no GPU, so they will have only the CPU. To use GPUs, add "
                 f"hydra.launcher.gpus_per_node={config.devices}. accelerator=cpu hides this notice."
             )
+        if "partition" in config.hydra.launcher and not shutil.which("sbatch"):
+            raise InputError("Nothing was submitted, because there is no sbatch here. Run this on a SLURM login node.")
+    task = partial(_sweep_job, resume_advice, _swept_keys(config, overrides))
     try:
-        task = partial(run_task, invocation, swept_keys=_swept_keys(config, overrides))
-        batches = hydra.multirun(config_name, task, overrides)
-    except (FailedJobError, UncompletedJobError) as error:
+        with stop.at_once(submitted):  # waiting has nothing to save
+            batches = hydra_app().multirun(command.config_name, task, overrides)
+    except UncompletedJobError as error:
+        if isinstance(error.__cause__, subprocess.CalledProcessError):
+            raise InputError(
+                f"Nothing was submitted, because SLURM refused the sweep:\n{error}\nIts options are the keys under "
+                "hydra.launcher."
+            ) from None
         complain(f"{error}\n\nThat job was lost; any others go on, and write to {folder}. {resume_advice}")
         return EXIT_UNEXPECTED
     except Interrupted as error:
         complain(f"{error} {'Submitted jobs go on until you cancel them. ' if submitted else ''}{resume_advice}")
         return EXIT_INTERRUPTED
     finally:
-        if folder == Path(invocation.default_folder) and not invocation.launched:
+        if folder == Path(command.default_folder) and not command.launched:
             _remove_if_unused(folder)
     jobs = [job for batch in batches for job in batch]
     print(f"\nSweep in {folder}:\n{_table(jobs)}")
@@ -51,6 +74,33 @@ def run_sweep(hydra: Hydra, config_name: str, overrides: list[str], invocation: 
     if EXIT_INTERRUPTED in codes:
         complain(resume_advice)
     return next((code for code in codes if code), 0)
+
+
+def _sweep_job(resume_advice: str, swept_keys: Collection[str], config: DictConfig) -> Outcome:
+    """Hydra's task function. A failure is returned, so that the sweep goes on. An interruption ends the sweep too."""
+    prepare_process()  # in a submitted job, this replaces submitit's handlers
+    hydra = HydraConfig.get()
+    sweep, folder = Path(hydra.sweep.dir).resolve(), Path(hydra.sweep.dir, str(hydra.sweep.subdir))
+    overrides = [override for override in hydra.overrides.task if not override.startswith("output_dir=")]
+    print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
+    config.output_dir = str(folder)
+    code = work(config, JobOptions(resume_advice, str(sweep), hydra.job.num, _values_of(swept_keys, overrides)))
+    if code:
+        with suppress(OSError):
+            folder.rmdir()  # Hydra made it, and it is empty if the job never started
+    executor = os.environ.get("SUBMITIT_EXECUTOR")
+    # submitit's local executor would take an exit for a crash. Under SLURM, a result would hide the requeue.
+    if code == EXIT_INTERRUPTED and executor != "local":
+        sys.exit(code)
+    if code and executor == "slurm" and "submitit_folder" in hydra.launcher:
+        atexit.register(exit_now, code)  # for SLURM to record, once submitit has stored the outcome
+    return Outcome(code, folder)
+
+
+def _values_of(keys: Collection[str], overrides: list[str]) -> dict[str, str]:
+    """Without the quotes that Hydra's grammar wants."""
+    pairs = (override.partition("=")[::2] for override in overrides)
+    return {key.lstrip("+"): value.strip("'\"") for key, value in pairs if key.lstrip("+") in keys}
 
 
 def _swept_keys(config: DictConfig, overrides: list[str]) -> list[str]:
@@ -74,7 +124,8 @@ def _asks_for_gpus(launcher: DictConfig) -> bool:
 
 def _table(jobs: list[JobReturn]) -> str:
     overrides = [list(job.overrides or []) for job in jobs]
-    labels = [" ".join(each for each in own if not all(each in other for other in overrides)) for own in overrides]
+    shared = set.intersection(*map(set, overrides))
+    labels = [" ".join(override for override in of_job if override not in shared) for of_job in overrides]
     width = max(map(len, labels))
     rows = zip(labels, jobs, strict=True)
     return "\n".join(f"{at:>4}  {label:{width}}  {_ending(job.return_value)}" for at, (label, job) in enumerate(rows))
@@ -83,7 +134,7 @@ def _table(jobs: list[JobReturn]) -> str:
 def _ending(outcome: Outcome) -> str:
     if outcome.code:
         return f"{_ENDINGS.get(outcome.code, 'crashed')} (exit code {outcome.code})"
-    file = Path(str(outcome.folder), "result.json")
+    file = outcome.folder / "result.json"
     if not file.exists():  # many questions have a table in its place
         return "done"
     result = json.loads(file.read_bytes())

@@ -1,10 +1,12 @@
 """The process's stop flag. A signal sets it, and the job looks at it wherever it can save and resume."""
 
+import atexit
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 from mine.errors import Interrupted
@@ -24,6 +26,9 @@ class StopFlag:
         """Take over the stop signals. That is for the command line to do, never for a library call."""
         for number in STOP_SIGNALS:
             signal.signal(number, self._handle)
+            atexit.register(signal.signal, number, signal.SIG_IGN)  # or Python's shutdown lets one change the exit code
+        if sys.platform != "win32":
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def deliver(self, number: int) -> None:
         """Pass on, from any thread, a signal that another of the job's processes received."""
@@ -54,6 +59,16 @@ class StopFlag:
                 self.raise_if_set()
         elif number == signal.SIGINT and time.monotonic() - self._since > _IMPATIENCE_SECONDS:
             os._exit(EXIT_INTERRUPTED)  # as safe as kill -9: every file is replaced atomically
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """A process that is started in this block gets its stop signals once it calls `listen`, and cannot die of them."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 stop = StopFlag()

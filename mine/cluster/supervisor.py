@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from mine.cluster import slurm
-from mine.cluster.signals import stop
+from mine.cluster.signals import held_back, stop
 from mine.cluster.world import detect_launch
 
 _GRACE_SECONDS = 30.0  # ranks that have met end one another; this is for those that never met the one that died
@@ -32,7 +32,8 @@ def supervise(module: str, ranks: list[int], job: dict[str, Any]) -> int:
         try:
             for rank in ranks:
                 command = [sys.executable, "-P", "-m", module]
-                children[rank] = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment)
+                with held_back():
+                    children[rank] = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, env=environment)
                 _send(children[rank], json.dumps(job | {"rank": rank, "meeting": meeting}))
             return _wait(children)
         finally:

@@ -1,18 +1,24 @@
 """Finds, composes and checks the configs."""
 
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException
-from hydra.types import RunMode
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
+from yaml import YAMLError
 
 from mine.config.overrides import quote
 from mine.config.settings import Frozen, Settings
@@ -23,6 +29,9 @@ Group = TypeVar("Group", bound=Frozen)
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package, and a checkout beside it.
 CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+CONFIG_NAME = "train"
+HYDRA_VERSION = "1.3"
+_hydra_lock = threading.Lock()
 
 
 def compose(overrides: Sequence[str], seed: int | None = None) -> Settings:
@@ -38,14 +47,38 @@ def compose(overrides: Sequence[str], seed: int | None = None) -> Settings:
 
 @lru_cache(maxsize=32)
 def _load(overrides: tuple[str, ...]) -> DictConfig:
-    # Hydra's public `initialize` claims a global, which a caller's own Hydra app may hold. The loader needs none.
-    loader = ConfigLoaderImpl(create_config_search_path(str(CONFIG_DIR)))
+    with hydra_errors(), _hydra_lock, _callers_hydra_set_aside():
+        hydra.initialize_config_dir(str(CONFIG_DIR), "mine", HYDRA_VERSION)
+        return hydra.compose(CONFIG_NAME, [quote(override) for override in overrides])
+
+
+@contextmanager
+def _callers_hydra_set_aside() -> Iterator[None]:
+    """Initialising Hydra claims globals that a caller's own Hydra app may hold. It gets the same objects back."""
+    Plugins.instance()  # they register their configs once, for all apps
+    state = Singleton.get_state()
+    instances = {kind: kind.instance() for kind in [*state["instances"], Plugins]}
+    shared = {kind: instances[kind] for kind in instances.keys() - {GlobalHydra, JobRuntime, VersionBase}}
+    Singleton.set_state(state | {"instances": shared})
     try:
-        config = loader.load_configuration("train", [quote(override) for override in overrides], RunMode.RUN)
-        return _without_hydra(config)
-    except (HydraException, OmegaConfBaseException) as error:
-        cause = str(error).split("\nConfig search path")[0].split("\nTo append")[0].strip()
-        raise InputError(f"{cause}\nThe groups and keys are listed by `mine-train --help`.") from None
+        yield
+    finally:
+        Singleton.set_state(state | {"instances": instances})
+
+
+@contextmanager
+def hydra_errors() -> Iterator[None]:
+    """Raises them as InputError, without Hydra's search path or its advice to add a mistyped key with a plus sign."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        message = str(error).split("Config search path:")[0].strip() or str(error.__cause__)
+        if message.startswith("Could not override") and "No match in the defaults list" not in message:
+            message = (
+                f"{message.splitlines()[0]} There is no such key. `mine-train --help` lists the keys, which depend on "
+                "the groups chosen: data.path, for one, needs data=file."
+            )
+        raise InputError(message) from None
 
 
 def validate(config: DictConfig | Mapping[str, Any]) -> Settings:

@@ -1,5 +1,6 @@
 """An output folder belongs to one job. `job.json` says which, and a lock keeps a second live job out."""
 
+import csv
 import json
 import logging
 from collections.abc import Iterator
@@ -16,9 +17,11 @@ from mine.errors import InputError
 from mine.files import write_atomically
 from mine.formats.job import FORMAT, Job, reconcile
 
+TABLE_FILE = "questions.csv"  # a batch has it in place of result.json
 _LOCK_SECONDS = 2  # the ranks of a job that was just killed need a moment to follow it
 # These say how a file is spelt. A job may need one to go on, and the fingerprint tells if the values are the same.
 _DIALECT_KEYS = ("data.encoding", "data.delimiter", "data.decimal", "data.header")
+_FIX = "Choose another output_dir, or delete that folder to start again."
 _log = logging.getLogger(__name__)
 
 
@@ -32,28 +35,44 @@ class JobFolder:
         record = {"format_version": FORMAT.version, **self.job.model_dump(), "finished": finished}
         write_atomically(self.path / "job.json", json.dumps(record, indent=2).encode())
 
+    @property
+    def has_answer(self) -> bool:
+        return any((self.path / name).exists() for name in ("result.json", TABLE_FILE))
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(
+            f"{self.path} holds {'a finished' if self.has_answer else 'an unfinished'} run {cause}. {_FIX}"
+        )
+
+    def changed_data(self, what: str) -> InputError:
+        is_text = "encoding" in self.config.get("data", ())
+        reading = f", or is read otherwise (see {', '.join(_DIALECT_KEYS)})" if is_text else ""
+        return self.refusal(f"on different data: {what} has changed since{reading}")
+
 
 def _open(path: Path, config: dict[str, Any], data: str) -> JobFolder:
     """Refuses a folder that holds another job's work."""
-    job, has_result = _read_job(path), (path / "result.json").exists()
+    job = _read_job(path)
     if job is None:
-        if has_result or (path / "checkpoints").exists():
+        folder = JobFolder(path, Job(finished=False, data=data, config=config), config)
+        if folder.has_answer or (path / "checkpoints").exists():
             raise InputError(f"{path} holds results of unknown origin. Choose another output_dir.")
-        return JobFolder(path, Job(finished=False, data=data, config=config), config)
-    held = f"{path} holds {'a finished' if has_result else 'an unfinished'} run"
-    fix = "Choose another output_dir, or delete that folder to start again."
+        return folder
     stored, config = reconcile(job.config, config)
+    folder = JobFolder(path, job, config)
     if changes := _differences(stored, config):
-        raise InputError(f"{held} with a different config: {'; '.join(changes)}. {fix}")
+        raise folder.refusal(f"with a different config: {'; '.join(changes)}")
     if job.data != data:
-        reading = f", or is read otherwise (see {', '.join(_DIALECT_KEYS)})" * ("encoding" in config.get("data", ()))
-        raise InputError(f"{held} on different data: the input has changed since{reading}. {fix}")
-    return JobFolder(path, job, config)
+        raise folder.changed_data("the input")
+    return folder
 
 
 @contextmanager
-def claim(path: Path, config: dict[str, Any], data: str) -> Iterator[JobFolder]:
-    """Hold the folder for this job. If the job turns out to have bad input, nothing that was made here is left."""
+def claim(path: Path, config: dict[str, Any], data: str, keep: bool = False) -> Iterator[JobFolder]:
+    """Hold the folder for the job with this config, whose input has the fingerprint `data`.
+
+    If the job turns out to have bad input, nothing that was made here is left, unless it is to `keep` its record.
+    """
     if is_finished(path):  # nothing will be written, so it may be read-only
         yield _open(path, config, data)
         return
@@ -66,7 +85,7 @@ def claim(path: Path, config: dict[str, Any], data: str) -> Iterator[JobFolder]:
             folder.write(finished=False)
         yield folder
     except InputError:
-        if is_new and not any((path / work).exists() for work in ("checkpoints", "tracking")):
+        if is_new and not keep and not any((path / work).exists() for work in ("checkpoints", "tracking")):
             with suppress(OSError):
                 (path / "job.json").unlink()
                 (path / ".lock").unlink(missing_ok=True)
@@ -79,9 +98,24 @@ def claim(path: Path, config: dict[str, Any], data: str) -> Iterator[JobFolder]:
 
 
 def is_finished(path: Path) -> bool:
-    """Whether the result is written and reported. A job killed between the two does both again."""
+    """Whether the answer is written and reported. A job killed between the two does both again."""
     job = _read_job(path)
+    if job is not None and (path / TABLE_FILE).exists():
+        return _is_table_complete(path)
     return job is not None and job.finished and (path / "result.json").exists()
+
+
+def stored_fingerprint(path: Path) -> str | None:
+    job = _read_job(path)
+    return job.data if job else None
+
+
+def _is_table_complete(path: Path) -> bool:
+    """Whether a batch's table answers every question that has a subfolder. One that failed there is asked again."""
+    with (path / TABLE_FILE).open(newline="", encoding="utf-8", errors="replace") as file:
+        answered = sum(row.get(column) == "" for row in csv.DictReader(file) for column in ("error", "input_error"))
+    asked = [record.parent for record in path.glob("[0-9]*-*/job.json")]
+    return answered == len(asked) and all(map(is_finished, asked))
 
 
 def _lock(path: Path) -> BaseFileLock:

@@ -1,7 +1,7 @@
 """One estimate as a job: it owns an output folder, resumes from it, and tells MLflow the truth about how it ended."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -31,24 +31,6 @@ class Claim(NamedTuple):
     is_finished: bool
 
 
-def claim_together(settings: Settings, data: str, ranks: Ranks, stack: ExitStack) -> Claim:
-    """The first rank holds its output folder until `stack` closes, and tells the others. `data` is a fingerprint."""
-
-    def own_claim() -> Claim | None:
-        if not ranks.is_first:
-            return None
-        path, config = Path(str(settings.output_dir)).expanduser(), settings.model_dump(mode="json")
-        folder = stack.enter_context(claim(path, settings.model_dump(mode="json", exclude=FREE_KEYS), data))
-        return Claim(folder, validate(config | folder.config), is_finished(path))
-
-    all_data = ranks.gather(lambda: data)
-    if others := [rank for rank, theirs in enumerate(all_data) if theirs != all_data[0]]:
-        raise InputError(f"Rank {others[0]} read other data than rank 0. Give every node the same files and seed.")
-    first, *_ = ranks.gather(own_claim)
-    assert first is not None
-    return first
-
-
 def run_job(
     pairs: Pairs,
     settings: Settings,
@@ -65,28 +47,41 @@ def run_job(
     if settings.output_dir is None:
         return pipeline.run(pairs, settings, ranks=ranks)
     with stop.at_once(ranks.is_first):
-        data = with_revisions(fingerprint(pairs), settings.encoder)
-    with ExitStack() as stack:
-        folder, settings, was_finished = claim_together(settings, data, ranks, stack)
+        data = input_fingerprint(pairs, settings)
+    with claim_together(settings, data, ranks, keep=parent is not None) as (folder, settings, was_finished):
         if was_finished:
             return Result.read(folder.path) if ranks.is_first else None
         checkpoints = Checkpoints(folder.path, settings.checkpoint_seconds)
-        estimate = partial(pipeline.run, pairs, settings, ranks=ranks, checkpoints=checkpoints)
         if not ranks.is_first:
-            return estimate()
+            return pipeline.run(pairs, settings, ranks=ranks, checkpoints=checkpoints)
         opener = partial(open_run, folder.path, pairs, data, settings, parent, sweep)
-        return _tracked(estimate, folder, LazyRun(opener if settings.tracking.enabled else None))
+        with LazyRun(opener if settings.tracking.enabled else None) as run:
+            result = pipeline.run(pairs, settings, ranks=ranks, logger=run, checkpoints=checkpoints)
+            assert result is not None
+            run.report(result, folder.path)
+        folder.write(finished=True)
+        return result
 
 
-def _tracked(estimate: Callable[..., Result | None], folder: JobFolder, run: LazyRun) -> Result:
-    try:
-        result = estimate(logger=run)
-        assert result is not None
-        run.report(result, folder.path)
-    except BaseException as error:
-        if run.has_started or not isinstance(error, InputError):
-            run.close("FAILED" if isinstance(error, Exception) else "KILLED", f"{type(error).__name__}: {error}")
-        raise
-    run.close("FINISHED")
-    folder.write(finished=True)
-    return result
+def input_fingerprint(pairs: Pairs, settings: Settings) -> str:
+    return with_revisions(fingerprint(pairs), settings.encoder)
+
+
+@contextmanager
+def claim_together(settings: Settings, data: str, ranks: Ranks, keep: bool = False) -> Iterator[Claim]:
+    """The first rank holds the output folder, and tells the others. `data` and `keep` are as for `claim`."""
+
+    def claim_if_first() -> Claim | None:
+        if not ranks.is_first:
+            return None
+        path, config = Path(str(settings.output_dir)).expanduser(), settings.model_dump(mode="json")
+        folder = stack.enter_context(claim(path, settings.model_dump(mode="json", exclude=FREE_KEYS), data, keep))
+        return Claim(folder, validate(config | folder.config), is_finished(path))
+
+    all_data = ranks.gather(lambda: data)
+    if others := [rank for rank, theirs in enumerate(all_data) if theirs != all_data[0]]:
+        raise InputError(f"Rank {others[0]} read other data than rank 0. Give every node the same files and seed.")
+    with ExitStack() as stack:
+        first, *_ = ranks.gather(claim_if_first)
+        assert first is not None
+        yield first

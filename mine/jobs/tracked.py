@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 from lightning.pytorch.loggers import Logger
 
@@ -32,13 +33,15 @@ def open_run(
     return _open(folder, settings, question, name, parent, sweep, datasets, labels.column_names(pairs))
 
 
-def open_batch_run(folder: Path, first: Pairs, names: Sequence[str], settings: Settings, sweep: str | None) -> Tracker:
-    """The parent of a batch's runs. `first` has the rows of one question, and `names` are those of all."""
+def batch_opener(
+    folder: Path, first: Pairs, names: Sequence[str], settings: Settings, sweep: str | None
+) -> Callable[[], Tracker]:
+    """For the parent of a batch's runs. `first` has the rows of one question, and `names` are those of all."""
     kind = settings.question.kind
     x = short_names(names) if kind in ("screen", "select") else None
     question = f"{kind}: {labels.question(first, current_origin(), x)}"
     columns = [*names, *labels.column_names(first)]
-    return _open(folder, settings, question, settings.tracking.run_name, None, sweep, [], columns)
+    return partial(_open, folder, settings, question, settings.tracking.run_name, None, sweep, [], columns)
 
 
 def _open(
@@ -62,7 +65,10 @@ def _open(
 
 
 class LazyRun(Logger):
-    """The job's MLflow run, if tracking is on. It opens on first use, so input that is refused leaves none behind."""
+    """The job's MLflow run, if tracking is on. It opens on first use, so input that is refused leaves none behind.
+
+    As a context manager, it records how the block ended.
+    """
 
     name = "mine"
     version = 0
@@ -72,9 +78,19 @@ class LazyRun(Logger):
         self._opener = opener
         self._tracker: Tracker | None = None
 
-    @property
-    def has_started(self) -> bool:
-        return self._tracker is not None
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._tracker is None and isinstance(error, InputError):
+            return
+        if (tracker := self._open()) and error is None:
+            tracker.close("FINISHED")
+        elif tracker:
+            tracker.close("FAILED" if isinstance(error, Exception) else "KILLED", f"{type(error).__name__}: {error}")
+
+    def start(self) -> None:
+        self._open()
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """The tracker is given the whole config when it opens."""
@@ -94,9 +110,11 @@ class LazyRun(Logger):
             with suppress(InputError):  # there is no critic, or it names the user's own code
                 tracker.log_model(frame_columns(mine.load_critic(path).schemas, current_origin().columns))
 
-    def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], reason: str | None = None) -> None:
+    def report_batch(self, summary: str, counts: Mapping[str, float], files: Sequence[Path]) -> None:
         if tracker := self._open():
-            tracker.close(status, reason)
+            tracker.log_metrics(counts)
+            tracker.describe(summary)
+            tracker.log_artifacts(files)
 
     def _open(self) -> Tracker | None:
         if self._tracker is None and self._opener is not None:

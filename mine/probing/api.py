@@ -2,25 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from mine.config.compose import compose
 from mine.data.load import make_pairs
 from mine.data.settings import DataOptions
 from mine.data.variables import Pairs
 from mine.errors import InputError
 from mine.io.torch_data import check_no_repeats, seeded
-from mine.probing.answers import LayerAnswers, by_layer
 from mine.probing.batches import read_batch
 from mine.probing.layout import KINDS
-from mine.probing.record import find_layers, record
+from mine.probing.record import Recording, find_layers, record
+from mine.questions.answers import Answers
+from mine.questions.api import batch_settings
 from mine.questions.batch import ask
-from mine.questions.plans import Question
+from mine.questions.plans import Plan, Question
 from mine.training.isolation import callers_device
 
 DATASET_BATCH = 64  # rows, where a Dataset is passed in place of batches
@@ -36,7 +35,7 @@ def probe(
     mask: str | int | None = None,
     seed: int = 0,
     overrides: Sequence[str] = (),
-) -> LayerAnswers:
+) -> Answers:
     """Estimate the mutual information of each of a model's `layers` with the label. The model runs once.
 
     Args:
@@ -53,7 +52,7 @@ def probe(
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
     model = getattr(model, "_orig_mod", model)  # compiled code would not call new hooks
     chosen = find_layers(model, [layers] if isinstance(layers, str) else layers)
-    settings = compose(overrides if isinstance(overrides, str) else [*overrides, "question=screen"], seed)
+    settings = batch_settings("screen", overrides, seed)
     check_no_repeats(batches)
     if isinstance(batches, Dataset) and not isinstance(batches, IterableDataset):
         batches = DataLoader(batches, DATASET_BATCH)
@@ -62,19 +61,21 @@ def probe(
         with seeded(seed):
             read = (read_batch(batch, model, label, mask) for batch in batches)
             found = record(model, chosen, read, about_input, settings.data.channels)
-        options = settings.data.model_copy(update={"channels": "first"})
-        of_label = [Question(name, partial(_pairs, x, found.labels, options)) for name, x in found.layers.items()]
-        of_input = []
-        if found.inputs is not None:
-            options = options.model_copy(update={"y_kind": KINDS[found.inputs.ndim]})
-            for name, x in found.layers.items():
-                of_input.append(Question(f"{name} and the input", partial(_pairs, x, found.inputs, options)))
-        answers = ask(of_label + of_input, settings, aloud=settings.progress)
+        answers = ask(_plan(found, settings.data), settings, aloud=settings.progress)
     assert answers is not None  # a call from Python is rank 0
-    layer_answers = by_layer(answers, of_label, of_input)
-    if settings.output_dir:
-        layer_answers.write(Path(settings.output_dir))  # in place of the ranking
-    return layer_answers
+    return answers
+
+
+def _plan(found: Recording, options: DataOptions) -> Plan:
+    options = options.model_copy(update={"channels": "first"})
+    questions = [Question(name, partial(_pairs, x, found.labels, options)) for name, x in found.layers.items()]
+    if found.inputs is not None:
+        options = options.model_copy(update={"y_kind": KINDS[found.inputs.ndim]})
+        questions += [
+            Question(f"{name} and the input", partial(_pairs, x, found.inputs, options), input_of=name)
+            for name, x in found.layers.items()
+        ]
+    return Plan(questions, "Mutual information with the label, in depth order", "layers")
 
 
 def _pairs(x: np.ndarray, y: np.ndarray, options: DataOptions) -> Pairs:

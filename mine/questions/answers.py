@@ -1,9 +1,8 @@
 """The answers to a batch of questions: one table, one plot."""
 
 import io
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,111 +10,130 @@ import numpy as np
 import pandas as pd
 
 from mine.files import write_atomically
-from mine.questions.plans import Plan, Question
-from mine.reporting.summary import AT_LEAST, MEASURABLE, span
+from mine.jobs.folder import TABLE_FILE
+from mine.questions.plans import Order, Plan, Question
+from mine.reporting.summary import AT_LEAST, MEASURABLE, SIGNIFICANCE, span
 from mine.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-LEVEL = 0.05  # of significance
-_NUMBERS = ["mi", "interval_low", "interval_high", "p_value"]
-_LATER = ["normalized", "best_estimate", "best_interval_low", "best_interval_high"]  # last, so that no column moves
+_COLUMNS: dict[str, Any] = {
+    "question": str,
+    **dict.fromkeys(["mi", "interval_low", "interval_high", "p_value", "p_adjusted"], float),
+    "rows": "Int64",
+    "warnings": str,
+    "error": str,
+    **dict.fromkeys(["normalized", "best_estimate", "best_interval_low", "best_interval_high"], float),
+}
+_INPUT_COLUMNS = ["mi", "interval_low", "interval_high", "warnings", "error"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_ABOUT_INPUT = (
+    "Without noise, a layer's true MI with a continuous input is infinite. These bounds show how much of the input a "
+    "critic can recover, and a fall is no proof of compression."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Answers:
-    """`table` has a row for each question, and `results` the whole Result of each that was answered."""
+    """`table` has a row for each question, and `results` the whole Result of each that was answered.
+
+    For a probe, those are about the label, and `input_results` has each layer's Result about the input.
+    """
 
     table: pd.DataFrame
     results: dict[str, Result]
     _: KW_ONLY
     title: str = Plan.title
-    is_selection: bool = False
-
-    def plot(self) -> "Figure":
-        from mine.questions.plots import draw  # matplotlib is slow to load
-
-        return draw(self.table, self.title, LEVEL, self._has_best_guess)
+    order: Order = Plan.order
+    input_results: dict[str, Result] = field(default_factory=dict)
 
     @property
-    def _has_best_guess(self) -> bool:
-        return {own.best_estimate is not None and not own.conditional for own in self.results.values()} == {True}
+    def notes(self) -> list[str]:
+        """What to know before reading the table."""
+        if self.order == "picks":
+            return [_last_gain(self.table[self.table["error"] == ""])]
+        notes = _rise(self.table, "", "label") if self.order == "layers" else []
+        return [*notes, *_rise(self.table, "input_", "input"), _ABOUT_INPUT] if "input_mi" in self.table else notes
+
+    def plot(self) -> "Figure":
+        from mine.reporting.answer_plots import draw, draw_layers  # matplotlib is slow to load
+
+        if self.order == "layers":
+            return draw_layers(self.table, rises=bool(_rise(self.table, "", "label")))
+        return draw(self.table, self.title, SIGNIFICANCE, self._has_best_guess)
 
     def write(self, folder: Path) -> list[Path]:
+        """Writes the table last, so that it vouches for the plot."""
         picture = io.BytesIO()
         self.plot().savefig(picture, format="png")
-        contents = {"questions.png": picture.getvalue(), "questions.csv": _safe_csv(self.table)}
+        contents = {"questions.png": picture.getvalue(), TABLE_FILE: _safe_csv(self.table)}
         for name, content in contents.items():
             write_atomically(folder / name, content)
         return [folder / name for name in contents]
 
+    @property
+    def _has_best_guess(self) -> bool:
+        return {result.best_estimate is not None and not result.conditional for result in self.results.values()} == {
+            True
+        }
+
     def __repr__(self) -> str:
         answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))
-        width = max(len("question"), *map(len, answered["question"]))
+        width = max(map(len, ["question", *answered["question"]]))
         best = "  best guess  likely range    " * self._has_best_guess
         lines = [self.title, f"{'question':<{width}}     nats  95% interval    {best}  normalized  p adjusted  notes"]
         lines += [_line(row, width, self._has_best_guess) for row in answered.to_dict("records")]
+        if "input_mi" in self.table:
+            lines += ["\nAbout the input:", *(_input_line(row, width) for row in self.table.to_dict("records"))]
         lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
         if self._has_best_guess:
             is_bound = all(result.is_bound for result in self.results.values())
             lines.append(
                 "The nats are lower bounds. " * is_bound + "A best guess aims at the truth, with no guarantee."
             )
-        lines += [_last_gain(answered)] if self.is_selection else []
+        lines += self.notes
         warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
         lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
         return "\n".join([*lines, *(f"Failed: {row.question!r}. {row.error}" for row in failed.itertuples())])
 
 
-def _last_gain(picks: pd.DataFrame) -> str:
-    gaining = picks["question"][picks["p_adjusted"] < LEVEL].tolist()
-    if not gaining:
-        return "No pick was found to add anything."
-    is_last = gaining[-1] == picks["question"].iloc[-1]
-    return "The last pick still adds something." if is_last else f"Nothing more is added after {gaining[-1]!r}."
-
-
-def _line(row: Mapping[Any, Any], width: int, has_best_guess: bool) -> str:
-    readings = {
-        "none found": row["p_adjusted"] >= LEVEL,
-        "found, but too little to measure": row["mi"] < MEASURABLE,
-        "at least": bool(AT_LEAST.intersection(row["warnings"].split())),
-    }
-    reading = next((words for words, holds in readings.items() if holds), "")
-    notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
-    cells = [f"{row['question']:<{width}}", "{mi:7.3f}  {interval_low:6.3f} to {interval_high:6.3f}".format_map(row)]
-    if has_best_guess:
-        cells.append(f"{row['best_estimate']:10.3f}  {span(row['best_interval_low'], row['best_interval_high']):<16}")
-    return "  ".join([*cells, "{normalized:10.3f}  {p_adjusted:10.2g}".format_map(row), notes]).rstrip()
-
-
-def collect(
-    questions: list[Question], results: dict[str, Result], errors: dict[str, str], plan: Plan | None = None
-) -> Answers:
-    """Lags and picks stay in order; other questions are ranked."""
-    plan = plan or Plan(questions)
-    table = pd.DataFrame([_row(question.name, results.get(question.name)) for question in questions])
-    table.insert(len(_NUMBERS) + 1, "p_adjusted", holm(table["p_value"].to_numpy()))
-    table["error"] = [errors.get(question.name, "") for question in questions]
-    table["rows"] = table["rows"].astype("Int64")
-    for name in _LATER:
-        table[name] = table.pop(name).astype(float)
-    if questions[0].lag is not None:
-        table.insert(1, "lag", pd.Series([question.lag for question in questions]))
-    elif not plan.choose:
+def collect(plan: Plan, results: Mapping[str, Result], errors: Mapping[str, str]) -> Answers:
+    """`results` and `errors` go by the questions' names. Those about a model's input are no tests for Holm."""
+    questions = [question for question in plan.questions if question.input_of is None]
+    table = _table(questions, results, errors)
+    if plan.order == "rank":
         table = table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
-    return Answers(table, results, title=plan.title, is_selection=plan.choose is not None)
+    elif plan.order == "lags":
+        table.insert(1, "lag", pd.Series([question.lag for question in questions]))
+    elif plan.order == "layers":
+        table.insert(1, "layer", table["question"])
+    of_input = {question.input_of: question for question in plan.questions if question.input_of is not None}
+    if of_input:
+        table = table.join(_table([*of_input.values()], results, errors)[_INPUT_COLUMNS].add_prefix("input_"))
+    return Answers(
+        table,
+        {question.name: results[question.name] for question in questions if question.name in results},
+        title=plan.title,
+        order=plan.order,
+        input_results={layer: results[asked.name] for layer, asked in of_input.items() if asked.name in results},
+    )
 
 
-def _row(name: str, result: Result | None) -> dict[str, object]:
-    values = result.metrics() if result else dict.fromkeys(_NUMBERS, np.nan)
-    codes = " ".join(dict.fromkeys(notice.code for notice in result.warnings)) if result else ""
-    numbers = {key: values[key] for key in _NUMBERS}
-    later = (result.normalized, result.best_estimate, *(result.best_interval or ())) if result else ()
-    rows = result.rows if result else None
-    return {"question": name, **numbers, "rows": rows, "warnings": codes, **dict(zip_longest(_LATER, later))}
+def _table(questions: Sequence[Question], results: Mapping[str, Result], errors: Mapping[str, str]) -> pd.DataFrame:
+    names = [question.name for question in questions]
+    rows = [{"question": name, "error": errors.get(name, ""), **_cells(results.get(name))} for name in names]
+    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    return table.assign(p_adjusted=holm(table["p_value"].to_numpy()))
+
+
+def _cells(result: Result | None) -> dict[str, object]:
+    if result is None:
+        return {"warnings": ""}
+    codes = " ".join(dict.fromkeys(notice.code for notice in result.warnings))
+    best_high = result.best_interval[1] if result.best_interval else None  # `metrics` leaves out an open top
+    cells = {"rows": result.rows, "warnings": codes, "normalized": result.normalized, "best_interval_high": best_high}
+    return {**result.metrics(), **cells}
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
@@ -129,11 +147,61 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
+def _line(row: Mapping[Any, Any], width: int, has_best_guess: bool) -> str:
+    readings = {
+        "none found": row["p_adjusted"] >= SIGNIFICANCE,
+        "found, but too little to measure": row["mi"] < MEASURABLE,
+        "at least": bool(AT_LEAST.intersection(row["warnings"].split())),
+    }
+    reading = next((words for words, holds in readings.items() if holds), "")
+    notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
+    cells = [f"{row['question']:<{width}}", _estimate(row)]
+    if has_best_guess:
+        cells.append(f"{row['best_estimate']:10.3f}  {span(row['best_interval_low'], row['best_interval_high']):<16}")
+    return "  ".join([*cells, "{normalized:10.3f}  {p_adjusted:10.2g}".format_map(row), notes]).rstrip()
+
+
+def _input_line(row: Mapping[Any, Any], width: int) -> str:
+    return (
+        f"{row['layer']:<{width}}  {_estimate(row, 'input_')}  {row['input_error'] or row['input_warnings']}".rstrip()
+    )
+
+
+def _estimate(row: Mapping[Any, Any], prefix: str = "") -> str:
+    mi, low, high = (row[prefix + name] for name in ("mi", "interval_low", "interval_high"))
+    return f"{mi:7.3f}  {low:6.3f} to {high:6.3f}"
+
+
+def _last_gain(picks: pd.DataFrame) -> str:
+    gaining = picks["question"][picks["p_adjusted"] < SIGNIFICANCE].tolist()
+    if not gaining:
+        return "No pick was found to add anything."
+    is_last = gaining[-1] == picks["question"].iloc[-1]
+    return "The last pick still adds something." if is_last else f"Nothing more is added after {gaining[-1]!r}."
+
+
+def _rise(table: pd.DataFrame, prefix: str, about: str) -> list[str]:
+    """A note on the largest rise with depth, if the two intervals do not overlap."""
+    low, high = table[f"{prefix}interval_low"], table[f"{prefix}interval_high"]
+    gaps = (low - high.fillna(float("inf")).cummin().shift()).fillna(0)
+    if not (gaps > 0).any():
+        return []
+    later = int(gaps.argmax())
+    earlier, names = int(high.iloc[:later].argmin()), table["layer"]
+    return [
+        f"The bound on the information about the {about} rises from {names[earlier]!r} to {names[later]!r}. True MI "
+        "cannot rise along a chain of layers, so the earlier one holds at least as much, in a form that is harder to "
+        "read. The rise shows that the model makes it easier to extract, unless the later layer also has another "
+        "source, such as a skip connection."
+    ]
+
+
 def _safe_csv(table: pd.DataFrame) -> bytes:
     """A spreadsheet would run a column name such as =cmd(), unless an apostrophe marks it as text."""
 
     def as_text(cell: str) -> str:
         return "'" + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
-    safe = table.assign(question=table["question"].map(as_text), error=table["error"].map(as_text))
+    texts = table.columns.intersection(["question", "layer", "error", "input_error"])
+    safe = table.assign(**{name: table[name].map(as_text) for name in texts})
     return safe.to_csv(index=False, lineterminator="\r\n").encode(errors="backslashreplace")

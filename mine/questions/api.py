@@ -38,8 +38,7 @@ def screen(
     to screen instead, as in {"size": ["height", "width"], "colour": ["rgb_*"]}. The other arguments are those of
     `estimate`, but the preset is `fast` unless `overrides` names another.
     """
-    settings = _settings("screen", overrides, seed, {} if sets is None else {"sets": sets})
-    return _answer(x, y, given, groups, settings)
+    return _answer(x, y, given, groups, batch_settings("screen", overrides, seed, sets=sets))
 
 
 def scan_lags(
@@ -59,7 +58,7 @@ def scan_lags(
     by `time`, which has each row's date, or else by a pandas index of dates. With `groups`, each group is a series of
     its own. The other arguments are those of `estimate`, but the preset is `fast` unless `overrides` names another.
     """
-    return _answer(x, y, given, groups, _settings("lags", overrides, seed, _lag_keys(lags)), time)
+    return _answer(x, y, given, groups, batch_settings("lags", overrides, seed, **_lag_keys(lags)), time)
 
 
 def transfer_entropy(
@@ -78,8 +77,8 @@ def transfer_entropy(
 
     `history` is 2 by default. `given` joins the condition at each of these times. The rest is as in `scan_lags`.
     """
-    keys = _lag_keys(lags) | ({} if history is None else {"history": history})
-    return _answer(x, y, given, groups, _settings("transfer", overrides, seed, keys), time)
+    settings = batch_settings("transfer", overrides, seed, history=history, **_lag_keys(lags))
+    return _answer(x, y, given, groups, settings, time)
 
 
 def select(
@@ -96,7 +95,7 @@ def select(
 
     Half of the rows pick, and the other half measure each gain. The other arguments are those of `screen`.
     """
-    return _answer(x, y, given, groups, _settings("select", overrides, seed, {} if count is None else {"count": count}))
+    return _answer(x, y, given, groups, batch_settings("select", overrides, seed, count=count))
 
 
 def _lag_keys(lags: Iterable[Any] | None) -> dict[str, Any]:
@@ -115,10 +114,12 @@ def _plain_lag(lag: Any) -> Any:
     return int(lag) if isinstance(lag, Integral) else lag
 
 
-def _settings(kind: str, overrides: Sequence[str], seed: int, keys: Mapping[str, Any]) -> Settings:
+def batch_settings(kind: str, overrides: Sequence[str], seed: int, **keys: Any) -> Settings:
+    """`keys` are those of the config's `question` group. One that is None keeps its value there."""
     settings = compose(overrides if isinstance(overrides, str) else [*overrides, f"question={kind}"], seed)
     config = settings.model_dump()
-    return validate(config | {"question": config["question"] | dict(keys)})
+    config["question"] |= {key: value for key, value in keys.items() if value is not None}
+    return validate(config)
 
 
 def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings, time: Any = None) -> Answers:

@@ -62,8 +62,9 @@ def plan_lags(inputs: Inputs, question: Lags | Transfer, options: DataOptions, i
     else:
         make = partial(_lagged, inputs, options, later, timeline.order)
         heading = title("Mutual information of {x} with {y}", inputs)
-    questions = zip(names, amounts, lags, strict=True)
-    return Plan([Question(f"lag {name}", partial(make, amount), lag) for name, amount, lag in questions], heading)
+    spelt = zip(names, amounts, lags, strict=True)
+    questions = [Question(f"lag {name}", partial(make, amount), lag) for name, amount, lag in spelt]
+    return Plan(questions, heading, "lags")
 
 
 def _in_order(inputs: Inputs, time: Selection | None, options: DataOptions) -> tuple[Inputs, np.ndarray | None, bool]:
@@ -107,7 +108,7 @@ def _transferred(inputs: Inputs, options: DataOptions, later: Later, past: list[
     kept = kept_rows(inputs, whole)
     places = np.full(len(past[0]) + 1, -1)  # in `whole`. The last entry answers for -1
     places[kept] = np.arange(len(kept))
-    moments = np.stack([places[own[kept]] for own in (np.arange(len(past[0])), later(-lag), *past)])
+    moments = np.stack([places[partners[kept]] for partners in (np.arange(len(past[0])), later(-lag), *past)])
     now, then, *before = moments[:, (moments >= 0).all(0)]
     _check_count(now)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,10 @@ class Question:
     name: str
     pairs: Callable[[], Pairs]  # reads the rows when their turn comes, so that a failure is this question's alone
     lag: int | timedelta | None = None
+    input_of: str | None = None  # a layer, if this asks what it tells of the model's input
 
 
+Order = Literal["rank", "lags", "picks", "layers"]  # of the answers
 # Given candidates and a handicap in nats for each, the name of the one with the highest estimate.
 Chooser = Callable[[list[Question], dict[str, float]], str]
 
@@ -34,13 +37,14 @@ Chooser = Callable[[list[Question], dict[str, float]], str]
 class Plan:
     questions: list[Question]
     title: str = "Mutual information with y"  # it names the target and the condition
+    order: Order = "rank"
     choose: Callable[[Chooser], list[Question]] | None = None  # if so, `questions` are only the first candidates
     fingerprint: Callable[[], str] = str  # of the data that the choice rests on
 
 
 def title(subject: str, inputs: Inputs, *conditions: str) -> str:
     """`subject` may name {x} and {y}."""
-    names = {role: short_names([*map(own.label, own.names)]) for role, own in inputs.selections.items()}
+    names = {role: short_names([*map(side.label, side.names)]) for role, side in inputs.selections.items()}
     conditions = (*conditions, *([names["given"]] if inputs.given else []))
     return subject.format_map(names) + (f", given {' and '.join(conditions)}" if conditions else "")
 
@@ -51,11 +55,12 @@ def plan_screen(inputs: Inputs, sets: dict[str, tuple[str, ...]] | None, options
     chosen: dict[str, tuple[str, ...]] = {label: (label,) for label in labels}
     if sets:
         chosen = {name: find(wanted, list(labels), f"question.sets.{name}", "x") for name, wanted in sets.items()}
-    selections = {name: replace(x, names=tuple(labels[own] for own in members)) for name, members in chosen.items()}
+    selections = {name: replace(x, names=tuple(labels[label] for label in members)) for name, members in chosen.items()}
     if not selections:
         raise InputError("x has no columns. Give it at least one.")
     questions = [
-        Question(name, partial(build_pairs, replace(inputs, x=own), options)) for name, own in selections.items()
+        Question(name, partial(build_pairs, replace(inputs, x=columns), options))
+        for name, columns in selections.items()
     ]
     return Plan(questions, title("Mutual information with {y}", inputs))
 

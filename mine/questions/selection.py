@@ -35,12 +35,12 @@ def plan_selection(inputs: Inputs, count: int, options: DataOptions, seed: int) 
     def choose(best_of: Chooser) -> list[Question]:
         picked: list[str] = []
         while len(picked) < count and (handicaps := _handicaps(left := candidates(picked))):
-            picked.append(best_of([own for own in left if own.name in handicaps], handicaps))
+            picked.append(best_of([question for question in left if question.name in handicaps], handicaps))
         names = [columns[label] for label in picked]
         return [Question(label, partial(_gain, measuring, names[: at + 1], options)) for at, label in enumerate(picked)]
 
     first, heading = candidates([]), title("What each pick tells about {y}", inputs, "the picks above it")
-    return Plan(first, heading, choose, lambda: " ".join(fingerprint(pairs) for _, pairs in _usable(first)))
+    return Plan(first, heading, "picks", choose, lambda: " ".join(fingerprint(pairs) for _, pairs in _usable(first)))
 
 
 def _halves(inputs: Inputs, options: DataOptions, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +72,7 @@ def _gain(inputs: Inputs, names: list[str], options: DataOptions) -> Pairs:
     if len(names) == 1:
         return whole
     complete = inputs.take(kept_rows(inputs, whole))
-    last, earlier = (build_pairs(_with_x(complete, own), options).x for own in (names[-1:], names[:-1]))
+    last, earlier = (build_pairs(_with_x(complete, part), options).x for part in (names[-1:], names[:-1]))
     return replace(whole, x=last, given=join(_table(earlier), _table(whole.given)) if whole.given else _table(earlier))
 
 

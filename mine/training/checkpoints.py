@@ -1,14 +1,13 @@
 """When a fit is saved, and where. A crash or a full disk cannot half-write a checkpoint."""
 
 import logging
-import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback
 
 from mine.cluster.ranks import ALONE, Ranks
 from mine.cluster.signals import stop
@@ -63,22 +62,10 @@ class Checkpoints:
 
     def callback(self, snapshot: Callable[[], Checkpoint]) -> Callback:
         """Saves `snapshot()` at batch ends. Put it last; even so it runs before the module's `on_train_batch_end`."""
-        return _Saver(lambda: self.save(snapshot()), self.seconds) if self.ranks.is_first else _LeaveSigterm()
+        return _Saver(lambda: self.save(snapshot()), self.seconds) if self.ranks.is_first else Callback()
 
 
-class _LeaveSigterm(Callback):
-    """Takes SIGTERM back from Lightning, which answers it with exit code 0 and a broadcast that hangs other ranks."""
-
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._handler = signal.getsignal(signal.SIGTERM)
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Lightning has only just set its own, and only if this is the main thread.
-        if callable(self._handler) and signal.getsignal(signal.SIGTERM) is not self._handler:
-            signal.signal(signal.SIGTERM, self._handler)
-
-
-class _Saver(_LeaveSigterm):
+class _Saver(Callback):
     def __init__(self, save: Callable[[], None], seconds: float) -> None:
         self._save = save
         self._seconds = seconds

@@ -12,7 +12,7 @@ from mine.formats.checkpoint import Checkpoint
 from mine.health.callback import GradientHealth
 from mine.statistics.diagnostics import Curves
 from mine.training.batches import Batches, RowOrder, Rows
-from mine.training.isolation import quiet_lightning
+from mine.training.isolation import callers_signals, quiet_lightning
 from mine.training.module import Trainable
 from mine.training.progress import Progress
 from mine.training.runtime import Runtime, math_mode
@@ -63,8 +63,9 @@ def train(
     callbacks = [_StepSetup(selection, runtime, saved), health, selection, progress]
     if checkpoints:
         callbacks.append(checkpoints.callback(snapshot))
-    # A signal now waits for the end of the step, where the fit can be saved.
-    with quiet_lightning(), math_mode(runtime.device, runtime.tf32), stop.at_once(False):
+    # A signal now waits for the end of the step, if the fit can be saved there.
+    stops_at_once = checkpoints is None and runtime.ranks.is_first
+    with quiet_lightning(), math_mode(runtime.device, runtime.tf32), stop.at_once(stops_at_once):
         trainer = _trainer(runtime, callbacks, settings.validate_every)
         parts["scaler"] = trainer.precision_plugin
         for name, part in parts.items() if saved else ():
@@ -74,7 +75,8 @@ def train(
                 module.critic.compile()
             rows, ranks = [fold.train for fold in folds], runtime.ranks
             order = RowOrder(rows, settings.batch_size, runtime.seed, ranks.rank, ranks.size)
-            _run(trainer, module, Batches(*inputs, order, range(selection.step, settings.max_steps)))
+            with callers_signals(trainer):
+                trainer.fit(module, Batches(*inputs, order, range(selection.step, settings.max_steps)))
             module.to(runtime.device)  # Lightning moves it to the CPU when the fit ends
             if checkpoints:
                 checkpoints.save(snapshot())
@@ -127,10 +129,3 @@ def _trainer(runtime: Runtime, callbacks: list[Callback], log_every: int) -> Tra
         enable_progress_bar=False,
         use_distributed_sampler=False,
     )
-
-
-def _run(trainer: Trainer, module: Trainable, batches: Batches) -> None:
-    try:
-        trainer.fit(module, batches)
-    except SystemExit as leaving:  # Lightning turns Ctrl-C into an exit, which would end the caller's interpreter
-        raise leaving.__context__ or leaving from None

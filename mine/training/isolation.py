@@ -1,12 +1,14 @@
 """Keeps a run and its caller from changing each other's global state."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
@@ -76,6 +78,24 @@ def _deterministic_where_possible() -> Iterator[None]:
             yield
     finally:
         torch.use_deterministic_algorithms(True, warn_only=warn_only)
+
+
+@contextmanager
+def callers_signals(trainer: Trainer) -> Iterator[None]:
+    """During this trainer's fit, a signal does what it would do without Lightning.
+
+    Lightning answers SIGTERM with exit code 0 and a broadcast that hangs other ranks. It has no public switch for that,
+    and no hook runs right after it takes the signal. It turns Ctrl-C into an exit, and then ignores further ones.
+    """
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit as leaving:
+        if not isinstance(leaving.__context__, KeyboardInterrupt):
+            raise
+        signal.signal(signal.SIGINT, on_ctrl_c or signal.SIG_DFL)
+        raise leaving.__context__ from None
 
 
 @contextmanager

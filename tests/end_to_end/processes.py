@@ -2,6 +2,7 @@
 
 Most are forked from a server that has done the imports once, and enter at `train.py`'s own `main`. That spares each
 some seconds, and lets a tripwire send the process a signal at an exact point. `fresh=True` starts a new interpreter.
+`script` is a function to run in the command's place.
 """
 
 import json
@@ -24,10 +25,10 @@ DAWDLING = [*SMALL, "encoder.x._target_=tests.end_to_end.encoders.Dawdling", "ch
 TIMEOUT = 300  # only a failing test waits this long
 
 PRELOADED = [
-    "mine.jobs.run",
+    "mine.questions.batch",
     "mine.estimators.auto",
-    "mine.cli.entry",
     "mine.data.load",
+    "mine.cli.sweep",
     "mine.reporting.plots",
     "torch._dynamo",
 ]
@@ -54,13 +55,13 @@ class Tripwire:
 class Train:
     """A started command. Leaving a `with` block kills it if it still runs."""
 
-    def __init__(self, cwd, *arguments, tracked=False, env=None, prepare=None, tripwire=None, fresh=False):
+    def __init__(self, cwd, *arguments, tracked=False, env=None, prepare=None, tripwire=None, fresh=False, script=None):
         self.cwd = Path(cwd)
         self._log = self.cwd.parent / f"{self.cwd.name}-{uuid.uuid4().hex[:8]}.log"
         self._log.touch()
         env = {**os.environ, "MINE_OFFLINE": "" if tracked else "1", "PYTHONPATH": str(CHECKOUT), **(env or {})}
         command = [sys.executable, TRAIN, *map(str, arguments)]
-        target = _execute if fresh else _enter
+        target = script or (_execute if fresh else _enter)
         self._process = _forks.Process(target=_start, args=(target, command, cwd, env, self._log, prepare, tripwire))
         self._process.start()
         self.pid = self._process.pid

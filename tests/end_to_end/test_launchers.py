@@ -148,6 +148,12 @@ def test_the_launcher_submits_an_array_whose_jobs_requeue(slurm, two_ranks):
     assert_grouped(slurm.cwd, [slurm.cwd / "out" / job for job in "02"])
 
 
+def test_slurms_reason_for_refusing_a_sweep_is_told(slurm):
+    sweep = ["--multirun", "hydra/launcher=slurm", "hydra.launcher.partition=nowhere", "seed=0,1"]
+    output = slurm.run(sys.executable, "train.py", *SMALL, *sweep, code=2)
+    assert re.search("Nothing was submitted.*\n.*invalid partition specified: nowhere", output)
+
+
 def test_a_sweeps_failed_job_is_failed_in_slurm_and_still_in_the_table(slurm):
     launcher = ["--multirun", "hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]
     output = slurm.run(sys.executable, "train.py", *SMALL, *launcher, "devices=2", "seed=0,oops", code=2)

@@ -1,5 +1,7 @@
 import os
 import signal
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ def wait_for_a_new_checkpoint(job):
 
 @pytest.mark.parametrize(
     ("parallel", "killed"),
-    [("folds", []), *(pytest.param(parallel, [1, 0], marks=pytest.mark.slow) for parallel in ("folds", "batches"))],
+    [("folds", [1]), *(pytest.param(parallel, [1, 0], marks=pytest.mark.slow) for parallel in ("folds", "batches"))],
 )
 def test_two_ranks_survive_signals_and_deaths_with_the_same_number(tmp_path, parallel, killed):
     """One story, because each start costs both ranks their imports."""
@@ -63,6 +65,25 @@ def test_a_signal_to_the_command_reaches_ranks_that_are_still_starting(tmp_path)
         job.wait_until(lambda: len(job.ranks()) == 2)
         os.kill(job.pid, signal.SIGINT)
         assert job.ends_with(75).count("Stopped by SIGINT") == 1
+
+
+def test_a_rank_that_has_only_just_started_does_not_die_of_a_signal(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import signal\nsignal.raise_signal(signal.SIGTERM)")
+    output = Train(tmp_path, *JOB, prepare=import_from_here_first).ends_with(75)
+    assert output.count("Stopped by SIGTERM") == output.count("To resume") == 1
+
+
+def import_from_here_first():
+    sys.path.insert(0, str(Path.cwd()))
+
+
+@pytest.mark.slow
+def test_two_ranks_share_each_round_of_a_selection(tmp_path):
+    a, b, c, noise = np.random.default_rng(0).normal(size=(4, 400))
+    pd.DataFrame({"c": c, "b": b, "a": a, "y": 2 * a + b + noise}).to_csv(tmp_path / "t.csv", index=False)
+    select = ["question=select", "question.count=2", "data=file", "data.path=t.csv", "data.y=y"]
+    Train(tmp_path, *STEPS, *select, "devices=2", "output_dir=out").ends_with(0)
+    assert pd.read_csv(tmp_path / "out" / "questions.csv")["question"].tolist() == ["a", "b"]
 
 
 @pytest.mark.slow

@@ -11,12 +11,15 @@ PROGRAM = """
 import contextlib, io, json, sys
 sys.path.insert(0, sys.argv[1])
 from hydra.core.global_hydra import GlobalHydra
-from mine.cli.entry import run_command
+from mine.cli import main
 
 for command in json.loads(sys.argv[2]):
     sys.argv = ["train.py", *command.split()]
     with contextlib.redirect_stdout(said := io.StringIO()), contextlib.redirect_stderr(said):
-        code = run_command()
+        try:
+            main()
+        except SystemExit as leaving:
+            code = leaving.code
     GlobalHydra.instance().clear()
     slow = sorted(sys.modules.keys() & {"torch", "lightning", "mlflow", "matplotlib", "sklearn", "pandas"})
     print(json.dumps([code, said.getvalue(), slow]))

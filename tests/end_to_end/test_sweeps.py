@@ -1,8 +1,8 @@
+import os
 import re
 import shlex
 import signal
 
-import pytest
 import yaml
 
 from tests.end_to_end.processes import SMALL, Train, Tripwire, assert_grouped, mlflow_runs, numbers, result, statuses
@@ -22,7 +22,6 @@ def test_a_failure_does_not_end_a_sweep_and_an_interrupted_sweep_resumes(tmp_pat
     assert re.search(r"0  data.rows=300 +-?\d\.\d+ nats.*\n +1  data.rows=5 +bad input", output)
 
 
-@pytest.mark.slow
 def test_submitits_local_executor_runs_a_grouped_sweep(tmp_path):
     sweep = ["-m", "hydra/launcher=submitit_local", "seed=0,oops,1", "output_dir=out"]
     output = Train(tmp_path, *SMALL, *sweep, tracked=True).ends_with(2)
@@ -33,6 +32,21 @@ def test_submitits_local_executor_runs_a_grouped_sweep(tmp_path):
     assert names == {f"ring: x → y, {end}" for end in ("seed=0", "seed=1", "sweep over seed")}
     Train(tmp_path, *SMALL, "seed=1", "output_dir=alone").ends_with(0)
     assert numbers(tmp_path / "out" / "0") != numbers(tmp_path / "out" / "2") == numbers(tmp_path / "alone")
+
+
+def test_a_sweep_that_slurm_refuses_says_that_nothing_was_submitted(tmp_path):
+    sweep = ["-m", "hydra/launcher=slurm", "seed=0,1", "accelerator=cpu"]
+    (programs := tmp_path / "bin").mkdir()
+    assert "Nothing was submitted, because there is no sbatch" in Train(
+        tmp_path, *sweep, env={"PATH": str(programs)}
+    ).ends_with(2)
+
+    for name in ("sbatch", "srun"):
+        (programs / name).write_text("#!/bin/sh\necho 'sbatch: error: Invalid account' >&2\nexit 1\n")
+        (programs / name).chmod(0o700)
+    output = Train(tmp_path, *sweep, env={"PATH": f"{programs}:{os.environ['PATH']}"}).ends_with(2)
+    assert re.search("Error: Nothing was submitted.*\nsbatch: error: Invalid account", output)
+    assert "lost" not in output
 
 
 def test_the_slurm_launcher_asks_for_a_task_for_each_device(tmp_path):

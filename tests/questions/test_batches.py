@@ -10,11 +10,11 @@ from mlflow import MlflowClient
 import mine
 from mine import pipeline
 from mine.config.compose import compose
-from mine.data.load import make_inputs
+from mine.data.load import load_inputs, make_inputs
 from mine.errors import InputError, Interrupted
 from mine.questions.answers import holm
+from mine.questions.batch import ask
 from mine.questions.planning import plan
-from mine.questions.run import run_questions
 from tests.data.helpers import noise
 
 QUICK = ["preset=fast", "training.max_steps=30"]
@@ -23,6 +23,10 @@ QUICK = ["preset=fast", "training.max_steps=30"]
 def questions_of(x, y, *overrides, given=None, groups=None):
     settings = compose(overrides)
     return plan(make_inputs(x, y, given, groups, settings.data), settings).questions
+
+
+def run_questions(settings):
+    return ask(plan(load_inputs(settings.data, settings.seed), settings), settings)
 
 
 def test_ten_columns_screened_one_of_them_empty(tmp_path):
@@ -106,7 +110,8 @@ def test_each_array_of_a_file_survives_a_crash_and_resumes_under_one_parent_run(
     monkeypatch.chdir(tmp_path)
     label = np.random.default_rng(0).integers(2, size=200)
     np.savez("layers.npz", label=label, **{f"layer{i}": noise(200, 2, seed=i) + i * label[:, None] for i in range(3)})
-    overrides = ["question=screen", "data=file", "data.path=layers.npz", "data.y=label", "output_dir=out", *QUICK]
+    overrides = ["question=screen", "data=file", "data.path=layers.npz", "data.x=[layer*]", "data.y=label"]
+    overrides += ["output_dir=out", *QUICK]
     faults = iter([None, RuntimeError("out of memory"), Interrupted(), None, None])
     trained, run = [], pipeline.run
 

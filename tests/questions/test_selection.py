@@ -35,7 +35,7 @@ def test_the_rows_that_measure_share_no_subject_with_those_that_pick():
     settings, subject, seen = compose(["question=select"]), np.arange(200) % 20, set()
 
     def first(candidates, _):
-        seen.update(subject[row] for own in candidates for row in own.pairs().source_rows)
+        seen.update(subject[row] for question in candidates for row in question.pairs().source_rows)
         return candidates[0].name
 
     inputs = make_inputs(normal(200, 2), normal(200, seed=1), normal(200, seed=2), subject, settings.data)

@@ -12,6 +12,7 @@ from mine.cluster.signals import STOP_SIGNALS, stop
 from mine.errors import InputError, Interrupted
 from mine.formats.checkpoint import Checkpoint
 from mine.training.checkpoints import Checkpoints
+from mine.training.isolation import callers_signals
 
 
 def holding(**state):
@@ -46,7 +47,9 @@ class Counter(LightningModule):
 def fit(module, checkpoints):
     callback = checkpoints.callback(lambda: holding(steps=module.weight.item()))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    Trainer(accelerator="cpu", max_epochs=1, callbacks=[callback], **quiet).fit(module, range(10))
+    trainer = Trainer(accelerator="cpu", max_epochs=1, callbacks=[callback], **quiet)
+    with callers_signals(trainer):
+        trainer.fit(module, range(10))
 
 
 def test_a_state_comes_back(tmp_path):

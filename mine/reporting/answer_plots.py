@@ -1,4 +1,4 @@
-"""The figure of a batch: a ranking, or a curve over lags."""
+"""The figure of a batch: a ranking, or a curve over lags or over a model's layers."""
 
 import textwrap
 
@@ -43,7 +43,7 @@ def _kinds(table: pd.DataFrame, level: float) -> list[tuple[pd.DataFrame, dict[s
 
 def _mark_warnings(axes: Axes, table: pd.DataFrame, across: pd.Series, up: pd.Series) -> None:
     """But for the one that every conditional answer carries."""
-    codes = table["warnings"].map(lambda own: set(own.split()) - {"difference_of_bounds"})
+    codes = table["warnings"].map(lambda cell: set(cell.split()) - {"difference_of_bounds"})
     if (warned := codes.map(bool)).any():
         label = textwrap.fill(f"warning: {', '.join(sorted(set().union(*codes)))}", 50)
         axes.plot(across[warned], up[warned], "s", color=ORANGE, markersize=12, markerfacecolor="none", label=label)
@@ -81,3 +81,37 @@ def _lags(axes: Axes, table: pd.DataFrame, level: float) -> None:
     _mark_best_guesses(axes, table["lag"], table["best_estimate"])
     axes.set(xlabel=f"lag in {_UNIT_NAMES.get(unit, unit)} (above 0: x comes before y)", ylabel="nats")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def draw_layers(table: pd.DataFrame, rises: bool) -> Figure:
+    """Information by depth and, if the input was asked about, the information plane."""
+    panels = [_depth, _plane] if "input_mi" in table else [_depth]
+    figure = NotebookFigure(figsize=(6.5 * len(panels), 4.5), dpi=110, layout="constrained")
+    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        panel(axes, table)
+        axes.spines[["top", "right"]].set_visible(False)
+    if rises:
+        caption = "True MI cannot rise along a chain. A rising bound means that the label gets easier to read."
+        figure.supxlabel(caption, fontsize="small", color=GREY)
+    return figure
+
+
+def _depth(axes: Axes, table: pd.DataFrame) -> None:
+    axes.axhline(0, color=GREY, linewidth=0.5)
+    axes.vlines(table.index, table["interval_low"], table["interval_high"], color=BLUE)
+    axes.plot(table.index, table["mi"], "o-", color=BLUE, linewidth=1)
+    axes.set_xticks(table.index, _layer_names(table), rotation=30, ha="right", parse_math=False)
+    axes.set(title="Information about the label, and 95% intervals", xlabel="layer, in depth order", ylabel="nats")
+
+
+def _plane(axes: Axes, table: pd.DataFrame) -> None:
+    axes.plot(table["input_mi"], table["mi"], "o-", color=BLUE, linewidth=1)
+    for name, *place in zip(_layer_names(table), table["input_mi"], table["mi"], strict=True):
+        axes.annotate(name, (place[0], place[1]), xytext=(5, 5), textcoords="offset points", parse_math=False)
+    axes.set(title="Information plane", xlabel="about the input, nats", ylabel="about the label, nats")
+    axes.margins(0.12)
+
+
+def _layer_names(table: pd.DataFrame) -> list[str]:
+    """A long name keeps its end, which tells layers apart."""
+    return [name if len(name) <= 30 else "…" + name[-29:] for name in table["layer"]]
