@@ -105,7 +105,10 @@ class LazyRun(Logger):
         if tracker:
             tracker.log_metrics(result.metrics())
             codes = ", ".join(dict.fromkeys(warning.code for warning in result.warnings))
-            tracker.describe(str(result), {labels.WARNINGS_TAG: codes or "none"})
+            tags = {labels.WARNINGS_TAG: codes or "none"} | (
+                {labels.CONDITIONAL_TAG: "true"} if result.conditional else {}
+            )
+            tracker.describe(str(result), tags)
             tracker.log_artifacts(file for file in files if file.name != "pointwise.csv")  # it has a line a row
             with suppress(InputError):  # there is no critic, or it names the user's own code
                 tracker.log_model(frame_columns(mine.load_critic(path).schemas, current_origin().columns))

@@ -12,7 +12,8 @@ import pandas as pd
 from mine.files import write_atomically
 from mine.jobs.folder import TABLE_FILE
 from mine.questions.plans import Order, Plan, Question
-from mine.reporting.summary import AT_LEAST, MEASURABLE, SIGNIFICANCE, span
+from mine.reporting.answer_table import estimate_cells, safe_csv, table_lines
+from mine.reporting.summary import SIGNIFICANCE, wrapped
 from mine.result import Result
 
 if TYPE_CHECKING:
@@ -27,7 +28,6 @@ _COLUMNS: dict[str, Any] = {
     **dict.fromkeys(["normalized", "best_estimate", "best_interval_low", "best_interval_high"], float),
 }
 _INPUT_COLUMNS = ["mi", "interval_low", "interval_high", "warnings", "error"]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _ABOUT_INPUT = (
     "Without noise, a layer's true MI with a continuous input is infinite. These bounds show how much of the input a "
     "critic can recover, and a fall is no proof of compression."
@@ -67,7 +67,7 @@ class Answers:
         """Writes the table last, so that it vouches for the plot."""
         picture = io.BytesIO()
         self.plot().savefig(picture, format="png")
-        contents = {"questions.png": picture.getvalue(), TABLE_FILE: _safe_csv(self.table)}
+        contents = {"questions.png": picture.getvalue(), TABLE_FILE: safe_csv(self.table)}
         for name, content in contents.items():
             write_atomically(folder / name, content)
         return [folder / name for name in contents]
@@ -81,9 +81,8 @@ class Answers:
     def __repr__(self) -> str:
         answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))
         width = max(map(len, ["question", *answered["question"]]))
-        best = "  best guess  likely range    " * self._has_best_guess
-        lines = [self.title, f"{'question':<{width}}     nats  95% interval    {best}  normalized  p adjusted  notes"]
-        lines += [_line(row, width, self._has_best_guess) for row in answered.to_dict("records")]
+        conditional = [self.results[name].conditional for name in answered["question"]]
+        lines = [self.title, *table_lines(answered.assign(conditional=conditional), self._has_best_guess)]
         if "input_mi" in self.table:
             lines += ["\nAbout the input:", *(_input_line(row, width) for row in self.table.to_dict("records"))]
         lines.append(f"\np-values are adjusted for {len(answered):,} tests by Holm's method.")
@@ -92,10 +91,10 @@ class Answers:
             lines.append(
                 "The nats are lower bounds. " * is_bound + "A best guess aims at the truth, with no guarantee."
             )
-        lines += self.notes
         warnings = {notice.code: (name, notice) for name, found in self.results.items() for notice in found.warnings}
-        lines += [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
-        return "\n".join([*lines, *(f"Failed: {row.question!r}. {row.error}" for row in failed.itertuples())])
+        warned = [f"Warning [{code}], as for {name!r}: {notice.message}" for code, (name, notice) in warnings.items()]
+        failures = [f"Failed: {row.question!r}. {row.error}" for row in failed.itertuples()]
+        return "\n".join([*lines, *map(wrapped, [*self.notes, *warned, *failures])])
 
 
 def collect(plan: Plan, results: Mapping[str, Result], errors: Mapping[str, str]) -> Answers:
@@ -147,29 +146,9 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def _line(row: Mapping[Any, Any], width: int, has_best_guess: bool) -> str:
-    readings = {
-        "none found": row["p_adjusted"] >= SIGNIFICANCE,
-        "found, but too little to measure": row["mi"] < MEASURABLE,
-        "at least": bool(AT_LEAST.intersection(row["warnings"].split())),
-    }
-    reading = next((words for words, holds in readings.items() if holds), "")
-    notes = ", ".join(filter(None, [reading, *row["warnings"].split()]))
-    cells = [f"{row['question']:<{width}}", _estimate(row)]
-    if has_best_guess:
-        cells.append(f"{row['best_estimate']:10.3f}  {span(row['best_interval_low'], row['best_interval_high']):<16}")
-    return "  ".join([*cells, "{normalized:10.3f}  {p_adjusted:10.2g}".format_map(row), notes]).rstrip()
-
-
 def _input_line(row: Mapping[Any, Any], width: int) -> str:
-    return (
-        f"{row['layer']:<{width}}  {_estimate(row, 'input_')}  {row['input_error'] or row['input_warnings']}".rstrip()
-    )
-
-
-def _estimate(row: Mapping[Any, Any], prefix: str = "") -> str:
-    mi, low, high = (row[prefix + name] for name in ("mi", "interval_low", "interval_high"))
-    return f"{mi:7.3f}  {low:6.3f} to {high:6.3f}"
+    notes = row["input_error"] or row["input_warnings"]
+    return f"{row['layer']:<{width}}  {estimate_cells(row, 'input_')}  {notes}".rstrip()
 
 
 def _last_gain(picks: pd.DataFrame) -> str:
@@ -194,14 +173,3 @@ def _rise(table: pd.DataFrame, prefix: str, about: str) -> list[str]:
         "read. The rise shows that the model makes it easier to extract, unless the later layer also has another "
         "source, such as a skip connection."
     ]
-
-
-def _safe_csv(table: pd.DataFrame) -> bytes:
-    """A spreadsheet would run a column name such as =cmd(), unless an apostrophe marks it as text."""
-
-    def as_text(cell: str) -> str:
-        return "'" + cell if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
-
-    texts = table.columns.intersection(["question", "layer", "error", "input_error"])
-    safe = table.assign(**{name: table[name].map(as_text) for name in texts})
-    return safe.to_csv(index=False, lineterminator="\r\n").encode(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""The figure of a batch: a ranking, or a curve over lags or over a model's layers."""
+"""The figure of a batch or a sweep: a ranking, or a curve over lags or over a model's layers."""
 
 import textwrap
 
@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mine.config.durations import UNITS, common_unit
-from mine.reporting.fonts import legible, text_style
+from mine.reporting.answer_table import p_column
 from mine.reporting.names import shortened
-from mine.reporting.plots import BLUE, GREEN, GREY, ORANGE, NotebookFigure
+from mine.reporting.plots import BLUE, GREEN, GREY, ORANGE, NotebookFigure, legible
 
 MOST_ROWS = 60
 _UNIT_NAMES = {"D": "days", "h": "hours", "min": "minutes", "s": "seconds"}
@@ -26,16 +26,17 @@ def draw(table: pd.DataFrame, title: str, level: float, has_best_guess: bool) ->
     notes = {f"the first {len(shown)} of {len(answered):,}": len(answered) - len(shown)}
     notes[f"{len(table) - len(answered):,} failed"] = len(table) - len(answered)
     title = textwrap.fill("; ".join([f"{title}, with 95% intervals", *(note for note in notes if notes[note])]), 80)
-    figure.suptitle(legible(title), **text_style(title))
+    (title,), style = legible(title)
+    figure.suptitle(title, **style)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, fontsize="small", loc="outside lower center", ncols=3)
     return figure
 
 
 def _kinds(table: pd.DataFrame, level: float) -> list[tuple[pd.DataFrame, dict[str, str]]]:
-    found = table["p_adjusted"] < level
+    found = table[p_column(table)] < level
     kinds = [
-        (table[found], {"color": BLUE, "label": f"adjusted p < {level}"}),
+        (table[found], {"color": BLUE, "label": "adjusted " * ("p_adjusted" in table) + f"p < {level}"}),
         (table[~found], {"color": GREY, "markerfacecolor": "white", "label": "not significant"}),
     ]
     return [(rows, style) for rows, style in kinds if len(rows)]
@@ -61,8 +62,10 @@ def _ranking(axes: Axes, table: pd.DataFrame, level: float) -> None:
         axes.plot(rows["mi"], rows.index, "o", **style)  # type: ignore[arg-type]
     _mark_warnings(axes, table, table["mi"], table.index.to_series())
     _mark_best_guesses(axes, table["best_estimate"], table.index.to_series())
-    names = [shortened(name) for name in table["question"]]
-    axes.set_yticks(table.index, [legible(name) for name in names], **text_style(*names))
+    if "true_mi" in table and table["true_mi"].notna().any():
+        axes.plot(table["true_mi"], table.index, "k|", markersize=12, label="true value")
+    names, font = legible(*map(shortened, table["question"]))
+    axes.set_yticks(table.index, names, **font)
     axes.set(xlabel="nats", ylim=(table.index[-1] + 0.5, -0.5))
     axes.grid(axis="y", alpha=0.2)
 
@@ -100,18 +103,13 @@ def _depth(axes: Axes, table: pd.DataFrame) -> None:
     axes.axhline(0, color=GREY, linewidth=0.5)
     axes.vlines(table.index, table["interval_low"], table["interval_high"], color=BLUE)
     axes.plot(table.index, table["mi"], "o-", color=BLUE, linewidth=1)
-    axes.set_xticks(table.index, _layer_names(table), rotation=30, ha="right", parse_math=False)
+    axes.set_xticks(table.index, list(map(shortened, table["layer"])), rotation=30, ha="right", parse_math=False)
     axes.set(title="Information about the label, and 95% intervals", xlabel="layer, in depth order", ylabel="nats")
 
 
 def _plane(axes: Axes, table: pd.DataFrame) -> None:
     axes.plot(table["input_mi"], table["mi"], "o-", color=BLUE, linewidth=1)
-    for name, *place in zip(_layer_names(table), table["input_mi"], table["mi"], strict=True):
+    for name, *place in zip(map(shortened, table["layer"]), table["input_mi"], table["mi"], strict=True):
         axes.annotate(name, (place[0], place[1]), xytext=(5, 5), textcoords="offset points", parse_math=False)
     axes.set(title="Information plane", xlabel="about the input, nats", ylabel="about the label, nats")
     axes.margins(0.12)
-
-
-def _layer_names(table: pd.DataFrame) -> list[str]:
-    """A long name keeps its end, which tells layers apart."""
-    return [name if len(name) <= 30 else "…" + name[-29:] for name in table["layer"]]

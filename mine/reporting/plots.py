@@ -1,14 +1,15 @@
 """The figure of one estimate."""
 
+from contextlib import suppress
 from io import BytesIO
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from mine.reporting.fonts import legible, text_style
 from mine.reporting.summary import has_best_guess, headline, is_bound, span
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#666666"
@@ -22,6 +23,21 @@ class NotebookFigure(Figure):
         return picture.getvalue()
 
 
+def legible(*texts: str) -> tuple[list[str], dict[str, Any]]:
+    """Users' texts, and the style to draw them in: with any installed font that has their script, or as code points."""
+    lacking, families = set("".join(texts)) - {"\n"}, list(rcParams["font.family"])
+    usual = font_manager.FontEntry(font_manager.findfont(font_manager.FontProperties()), families[0])
+    for entry in [usual, *font_manager.fontManager.ttflist]:
+        is_plain = entry is usual or (entry.style, entry.weight) == ("normal", 400)
+        if lacking and is_plain and "Last Resort" not in entry.name:  # which claims every character, and draws boxes
+            with suppress(OSError, RuntimeError):  # a font that has gone since matplotlib listed it
+                font = font_manager.get_font(entry.fname)
+                found = {sign for sign in lacking if sign.isprintable() and font.get_char_index(ord(sign))}
+                lacking, families = lacking - found, families + [entry.name] * bool(found)
+    spelt = {ord(sign): f"<U+{ord(sign):04X}>" for sign in lacking}
+    return [text.translate(spelt) for text in texts], {"fontfamily": families, "parse_math": False}
+
+
 def draw(record: dict[str, Any]) -> Figure:
     """`record` is the contents of `result.json`."""
     figure = NotebookFigure(figsize=(13, 4.2), dpi=110, layout="constrained")
@@ -30,7 +46,8 @@ def draw(record: dict[str, Any]) -> Figure:
     subject = names and f"{names['x']} against {names['y']}" + (f", given {names['given']}" if "given" in names else "")
     lines = [subject, f"{headline(record)},  p = {record['p_value']:.2g}", codes and f"Warnings: {codes}"]
     title = "\n".join(line for line in lines if isinstance(line, str) and line)
-    figure.suptitle(legible(title), **text_style(title))
+    (title,), style = legible(title)
+    figure.suptitle(title, **style)
     for axes, panel in zip(figure.subplots(1, 3), (_learning, _folds, _scores), strict=True):
         panel(axes, record)
         axes.spines[["top", "right"]].set_visible(False)

@@ -3,11 +3,33 @@
 import math
 import textwrap
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 SIGNIFICANCE = 0.05
 MEASURABLE = 0.00005  # nats. Less prints as 0, yet a test can detect what is too weak to estimate
 AT_LEAST = {"saturated", "falls_short"}  # warnings under which the truth is likely to be well above `mi`
+NONE_FOUND, TOO_LITTLE, AT_LEAST_WORDS = "none found", "found, but too little to measure", "at least"
+WIDTH = 100  # characters
+
+
+def reading(mi: float, p_value: float, codes: Iterable[str], conditional: bool) -> str:
+    """The words that an estimate must not be shown without, if any. A difference of bounds is no lower bound."""
+    if p_value >= SIGNIFICANCE:
+        return NONE_FOUND
+    if mi < MEASURABLE:
+        return TOO_LITTLE
+    return AT_LEAST_WORDS if AT_LEAST.intersection(codes) and not conditional else ""
+
+
+def in_words(mi: float, p_value: float, codes: Iterable[str], conditional: bool) -> str:
+    """For a cell of a table. The words come first, because a narrow cell loses its end."""
+    words = reading(mi, p_value, codes, conditional)
+    return f"{words} ({mi:z.3f})" if words in (NONE_FOUND, TOO_LITTLE) else f"{words} {mi:z.3f}".lstrip()
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 def headline(record: dict[str, Any]) -> str:
@@ -19,12 +41,10 @@ def headline(record: dict[str, Any]) -> str:
     elif record["conditional"]:
         name += " (a difference of bounds)"
     value = f"{_nats(mi)} nats ({_nats(mi / math.log(2))} bits)"
-    if record["p_value"] >= SIGNIFICANCE:
-        return f"{name}: none found; the estimate is {value}"
-    if mi < MEASURABLE:
-        return f"{name}: found, but too little to measure on these rows; the estimate is {value}"
-    is_short = any(warning["code"] in AT_LEAST for warning in record["warnings"])
-    return f"{name}: {'at least ' * (is_short and not record['conditional'])}{value}"
+    words = reading(mi, record["p_value"], [warning["code"] for warning in record["warnings"]], record["conditional"])
+    if words in (NONE_FOUND, TOO_LITTLE):
+        return f"{name}: {words}{' on these rows' * (words == TOO_LITTLE)}; the estimate is {value}"
+    return f"{name}: {f'{words} {value}'.lstrip()}"
 
 
 def is_bound(record: dict[str, Any]) -> bool:
@@ -54,15 +74,13 @@ def summarise(record: dict[str, Any]) -> str:
     beside = {"True value": "true_mi", "Linear-Gaussian estimate": "gaussian_mi", "Label entropy": "label_entropy"}
     facts |= {label: _nats(record[key]) for label, key in beside.items() if record[key] is not None}
     if record.get("normalized") is not None:
-        facts["Normalized, from 0 to 1"] = f"{record['normalized']:.3f}"
+        facts["Normalized, from 0 to 1"] = f"{record['normalized']:z.3f}"
     if winners := Counter(record.get("winners") or ()):
         facts["Best critic" if is_bound(record) else "Best model"] = ", ".join(
             f"{name} ({count} of {winners.total()})" for name, count in winners.most_common()
         )
     lines = [headline(record), *(f"  {label:<26}{value}" for label, value in facts.items())]
-    for warning in record["warnings"]:
-        text = f"Warning [{warning['code']}]: {warning['message']}"
-        lines.append(textwrap.fill(text, 100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False))
+    lines += [wrapped(f"Warning [{warning['code']}]: {warning['message']}") for warning in record["warnings"]]
     return "\n".join(lines)
 
 

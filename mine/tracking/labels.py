@@ -2,15 +2,16 @@
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mine.data.variables import Pairs, Table, Texts, Variable
-from mine.reporting.names import array_of, side_name, sides
+from mine.reporting.names import array_of, shortened, side_name, sides
 from mine.tracking.origin import Origin
 
 DESCRIPTION_TAG, QUESTION_TAG, SWEPT_TAG, WARNINGS_TAG = "mlflow.note.content", "question", "mine.swept", "warnings"
+REASON_TAG, CONDITIONAL_TAG = "status_reason", "conditional"
 MOST_SCHEMA_COLUMNS = 500  # of each side; every search of runs loads their datasets' schemas
 
 
@@ -19,6 +20,17 @@ def question(pairs: Pairs, origin: Origin, x: str | None = None) -> str:
     names = {side: side_name(variable, side, origin.columns.get(side, ())) for side, variable in sides(pairs).items()}
     given = f" | {names['given']}" if "given" in names else ""
     return f"{f'{origin.built_in}: ' if origin.built_in else ''}{x or names['x']} → {names['y']}{given}"
+
+
+def swept_name(swept: Mapping[str, str]) -> str:
+    """As in `max_steps=100, seed=1`. A key keeps its groups only where they tell it from another."""
+    ends = [key.rpartition(".")[2] for key in swept]
+    keys = [end if ends.count(end) == 1 else key for key, end in zip(swept, ends, strict=True)]
+    return ", ".join(f"{key}={shortened(value)}" for key, value in zip(keys, swept.values(), strict=True))
+
+
+def warning_codes(tags: Mapping[str, str]) -> list[str]:
+    return [code for code in tags.get(WARNINGS_TAG, "").split(", ") if code not in ("", "none")]
 
 
 def column_names(pairs: Pairs) -> set[str]:

@@ -24,13 +24,13 @@ from mine.formats.critic import FILE_NAME
 from mine.tracking import sweeps
 from mine.tracking.destination import locate
 from mine.tracking.embedded import artifact_root, ensure_store
-from mine.tracking.labels import DESCRIPTION_TAG
+from mine.tracking.labels import DESCRIPTION_TAG, REASON_TAG
 from mine.tracking.pyfunc import MODEL_FOLDER, write_model
 from mine.tracking.record import Event, Record
 from mine.tracking.store import sqlite_path
 from mine.tracking.view import answer_tags
 
-RECORD_TAG, REASON_TAG = "mine.record", "status_reason"
+RECORD_TAG = "mine.record"
 # How many lines have arrived, and of how many the files have too. Without the second tag, the first counts both.
 SENT_TAG, FILES_TAG = "mine.lines_sent", "mine.files_sent"
 NOTHING = -1  # not even the header

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from mlflow import MlflowClient
 from mlflow.entities import Run
 
-from mine.tracking.labels import DESCRIPTION_TAG, SWEPT_TAG, as_description
+from mine.tracking.labels import DESCRIPTION_TAG, QUESTION_TAG, SWEPT_TAG, as_description
 
 PARENT_TAG, SWEEP_TAG = "mlflow.parentRunId", "mine.sweep_key"
 TABLE_HEADING = "The runs of the sweep, plotted in sweep.png under Artifacts:"
@@ -31,23 +31,24 @@ def update(client: MlflowClient, parent: str) -> None:
 
     written = None
     while (run := client.get_run(parent)).info.lifecycle_stage == "active":
-        rows = sweep_summary.rows_of(children(client, run.info.experiment_id, parent))
-        statuses = {row.status for row in rows}
+        jobs = children(client, run.info.experiment_id, parent)
+        statuses = {job.info.status for job in jobs}
         status = next((status for status in ("RUNNING", "KILLED", "FAILED") if status in statuses), "FINISHED")
-        ended = [row for row in rows if row.status != "RUNNING"]
-        if (status, ended) == written:  # a sibling may have ended while this was written
+        ended = [job for job in jobs if job.info.status != "RUNNING"]
+        if (status, len(ended)) == written:  # a sibling may have ended while this was written
             return
         if status == "RUNNING":
             client.update_run(parent, status)
         else:
             client.set_terminated(parent, status)
         if ended:
-            _name_the_question(client, run, {row.question for row in rows}, list(rows[0].swept))
-            _describe(client, run, as_description(sweep_summary.as_text(ended))[:LONGEST_SUMMARY])
+            keys = list(json.loads(jobs[0].data.tags.get(SWEPT_TAG, "{}")))
+            _name_the_question(client, run, {job.data.tags.get(QUESTION_TAG, "") for job in jobs}, keys)
             with tempfile.TemporaryDirectory(prefix="mine-") as folder:
-                sweep_summary.write_files(ended, Path(folder))
+                table = sweep_summary.summarise(ended, _title(keys), Path(folder))
+                _describe(client, run, as_description(table)[:LONGEST_SUMMARY])
                 client.log_artifacts(parent, folder)
-        written = status, ended
+        written = status, len(ended)
 
 
 def search(client: MlflowClient, experiment: str, tag: str, value: str) -> list[Run]:

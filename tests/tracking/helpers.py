@@ -42,6 +42,14 @@ def sent(writer, folder="out"):
     return writer.client.get_run(writer.send(Path(folder))[0])
 
 
+def answer(mi):
+    return {"mi": mi, "interval_low": mi - 0.1, "interval_high": mi + 0.1, "p_value": 0.01}
+
+
+def description(run):
+    return run.data.tags["mlflow.note.content"]
+
+
 def steps_of(client, run_id, key):
     return sorted(metric.step for metric in client.get_metric_history(run_id, key))
 
