@@ -51,7 +51,7 @@ def run(
     started, ranks = time.perf_counter(), ranks or job_ranks(settings)
     estimator = make_estimator(settings)
     estimator.check(pairs)
-    pairs = through_backbones(pairs, settings, ranks)
+    pairs = through_backbones(pairs, settings, ranks, checkpoints)
     asked, splits, test = terms(pairs), _splits(pairs, settings), None
     if pairs.given is not None and settings.evaluation.model_given:
         with stop.at_once(ranks.is_first):

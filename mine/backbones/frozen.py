@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from mine.backbones.hub import check_unchanged, resolve
 from mine.backbones.inputs import PixelValues, TokenIds, check_pixel_range, pixel_range
+from mine.backbones.journal import Journal
 from mine.backbones.tokens import TokenModel
 from mine.data.clean import varies
 from mine.data.schema import schema_of
@@ -50,8 +51,8 @@ class FrozenPass:
         }
         self._backbone, self.notices = backbone.model_copy(update=found), self._inputs.notices
 
-    def run(self, device: torch.device, progress: bool) -> Table:
-        means, power_means = _run(self._model.to(device), self._inputs, self._backbone, device, progress)
+    def run(self, device: torch.device, progress: bool, journal: Journal | None = None) -> Table:
+        means, power_means = _run(self._model.to(device), self._inputs, self._backbone, device, progress, journal)
         self._model.cpu()
         constant = np.flatnonzero(~varies(means)).tolist()
         schema = self._schema | {"backbone": self._backbone.model_dump(mode="json"), "constant": constant}
@@ -80,22 +81,37 @@ def _inputs(variable: Texts | Images, backbone: Backbone, model: TokenModel, sid
     return kind(variable, backbone, model.model.config, side)
 
 
-@torch.no_grad()
 def _run(
-    model: TokenModel, inputs: TokenIds | PixelValues, backbone: Backbone, device: torch.device, progress: bool
+    model: TokenModel,
+    inputs: TokenIds | PixelValues,
+    backbone: Backbone,
+    device: torch.device,
+    progress: bool,
+    journal: Journal | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """(N, width) and (N, knots × 2 × width), in temporary files if they are large."""
-    count, title = inputs.shape[0], f"The output of {backbone.name}"
+    count, title, batches = inputs.shape[0], f"The output of {backbone.name}", inputs.batches()
     means, power_means = (allocate((count, times * backbone.width), title) for times in (1, 2 * len(KNOTS)))
+    saved = journal.read(batches, means.shape[1] + power_means.shape[1]) if journal else iter(())
     with tqdm(desc=f"Encoding {backbone.reads}", total=count, unit="row", disable=not progress) as bar:
-        for rows in inputs.batches():
-            tokens, mask = model(torch.from_numpy(inputs[rows]).to(device))
-            means[rows] = (tokens.where(mask[:, None], 0.0).sum(-1) / mask.sum(-1, keepdim=True)).cpu().numpy()
-            power_means[rows] = log_power_means(tokens, mask).flatten(1).cpu().numpy()
-            if not np.isfinite(means[rows]).all():
-                raise InputError(f"{title} is not finite. Check its weights, or choose another backbone.")
+        for rows in batches:
+            if (pooled := next(saved, None)) is None:
+                pooled = _pool(model, torch.from_numpy(inputs[rows]).to(device))
+                if not np.isfinite(pooled).all():
+                    raise InputError(f"{title} is not finite. Check its weights, or choose another backbone.")
+                if journal:
+                    journal.add(rows, pooled)
+            means[rows], power_means[rows] = np.hsplit(pooled, [backbone.width])
             bar.update(len(rows))
     return means, power_means
+
+
+@torch.no_grad()
+def _pool(model: TokenModel, rows: torch.Tensor) -> np.ndarray:
+    """Each row's mean token, then its `log_power_means`."""
+    tokens, mask = model(rows)
+    means = tokens.where(mask[:, None], 0.0).sum(-1) / mask.sum(-1, keepdim=True)
+    return torch.cat([means, log_power_means(tokens, mask).flatten(1)], 1).cpu().numpy()
 
 
 def _table(

@@ -50,6 +50,7 @@ def load_model(backbone: Backbone) -> tuple[Any, list[torch.nn.Parameter]]:
             config=config,
             use_safetensors=True,
             attn_implementation=None,  # the library's own: a config may name a kernel on the Hub, which is code too
+            use_kernels=False,
             dtype=torch.float32,
             output_loading_info=True,
         )

@@ -47,8 +47,8 @@ class TokenIds:
     def __getitem__(self, rows: Any, /) -> np.ndarray:
         rows = np.arange(self.shape[0])[rows]
         block = np.full((len(rows), self.shape[1]), PADDING, np.float32)
-        for own, row in zip(block, rows, strict=True):
-            own[: self._lengths[row]] = self._ids[row]
+        for ids, row in zip(block, rows, strict=True):
+            ids[: self._lengths[row]] = self._ids[row]
         return block
 
     def batches(self) -> list[np.ndarray]:
@@ -80,7 +80,7 @@ class PixelValues:
 
     def __getitem__(self, rows: Any, /) -> np.ndarray:
         prepared = [self._prepare(row) for row in np.arange(self.shape[0])[rows]]
-        if others := {own.shape for own in prepared} - {self.shape[1:]}:
+        if others := {pixels.shape for pixels in prepared} - {self.shape[1:]}:
             raise InputError(
                 f"The preprocessing of {self._name} gives images of shape {self.shape[1:]} and {min(others)}. Give all "
                 "images the same size first."

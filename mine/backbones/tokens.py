@@ -34,6 +34,9 @@ class TokenModel(nn.Module):
                 f"one that does, such as {EXAMPLES[backbone.reads]}."
             )
         self.model.config.use_cache = False
+        self._is_mae = self.model.config.model_type == "vit_mae"  # it shuffles and drops patches even in eval mode
+        if self._is_mae:
+            self.model.config.mask_ratio = 0.0
         self.requires_grad_(False).eval()
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,10 +45,14 @@ class TokenModel(nn.Module):
             mask = rows != PADDING
             ids = rows.long().masked_fill(~mask, getattr(self.model.config, "pad_token_id", None) or 0)
             return self.model(input_ids=ids, attention_mask=mask.long(), return_dict=True).last_hidden_state.mT, mask
-        found = self.model(pixel_values=rows, return_dict=True).last_hidden_state
+        options = {"noise": self._patch_order(rows)} if self._is_mae else {}
+        found = self.model(pixel_values=rows, return_dict=True, **options).last_hidden_state
         is_last = found.dim() == 3 or found.shape[1] == found.shape[2] != found.shape[3]
         tokens = (found.movedim(-1, 1) if is_last else found).flatten(2)
         return tokens, torch.ones_like(tokens[:, 0], dtype=torch.bool)
+
+    def _patch_order(self, rows: Tensor) -> Tensor:
+        return torch.arange(self.model.embeddings.patch_embeddings.num_patches, device=rows.device).repeat(len(rows), 1)
 
     def check(self, row: Tensor) -> int:
         """Tries it on one row, and gives a token's width."""
@@ -57,6 +64,11 @@ class TokenModel(nn.Module):
                 f"The backbone {self.name} gives no `last_hidden_state` for a row of shape {tuple(row.shape[1:])}: "
                 f"{type(error).__name__}: {error}. Choose an encoder model, or wrap this one in a `_target_` encoder."
             ) from error
+        if not torch.allclose(self(row)[0], tokens, atol=1e-4, equal_nan=True):
+            raise InputError(
+                f"The backbone {self.name} is random even in eval mode, so a row has no one output. Choose another, or "
+                "wrap this one in a `_target_` encoder."
+            )
         if lacking := self._used(self._random, row):
             raise InputError(
                 f"The files of the backbone {self.name} lack {len(lacking)} weights of a {type(self.model).__name__}, "

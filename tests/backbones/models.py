@@ -15,6 +15,7 @@ CONFIGS = {
     "gpt2": {"vocab_size": len(WORDS), "n_positions": 24, "n_embd": 16, "n_layer": 1, "n_head": 2},
     "t5": {"vocab_size": len(WORDS), "d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2},
     "vit": IMAGE,
+    "vit_mae": IMAGE,
     "resnet": {"embedding_size": 8, "hidden_sizes": [16], "depths": [1]},
     "clip": {"text_config": TEXT, "vision_config": IMAGE},
 }
@@ -24,9 +25,9 @@ QUICK = ["preset=fast", "training.folds=2", "training.max_steps=10", "evaluation
 def save(folder, kind, seed=0):
     torch.manual_seed(seed)
     transformers.AutoModel.from_config(transformers.AutoConfig.for_model(kind, **CONFIGS[kind])).save_pretrained(folder)
-    if kind not in ("vit", "resnet"):
+    if kind not in ("vit", "vit_mae", "resnet"):
         transformers.BertTokenizer({word: at for at, word in enumerate(WORDS)}).save_pretrained(folder)
-    if kind in ("vit", "resnet", "clip"):
+    if kind in ("vit", "vit_mae", "resnet", "clip"):
         transformers.ViTImageProcessorPil(size={"height": 8, "width": 8}).save_pretrained(folder)
     return folder
 

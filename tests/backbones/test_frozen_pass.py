@@ -28,9 +28,9 @@ def encoded(x, folder, max_tokens=512):
 
 
 @torch.no_grad()
-def by_hand(folder, rows):
+def by_hand(folder, rows, **config):
     """Each row's tokens, (L, width)."""
-    model = transformers.AutoModel.from_pretrained(folder)
+    model = transformers.AutoModel.from_pretrained(folder, **config)
     if isinstance(rows[0], str):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         model = model.encoder if model.config.model_type == "t5" else getattr(model, "text_model", model)
@@ -59,6 +59,19 @@ def test_texts_are_pooled_without_their_padding(model, kind):
 def test_images_get_the_models_own_preprocessing(model, kind):
     rows, _ = images(ROWS)
     assert_pools(encoded(rows, model(kind)), by_hand(model(kind), [*map(Image.fromarray, rows)]))
+
+
+def test_vit_mae_sees_every_patch_and_gives_the_same_each_time(model):
+    rows, _ = images(ROWS)
+    first, second = encoded(rows, model("vit_mae")), encoded(rows, model("vit_mae"))
+    assert np.array_equal(first.backbone.power_means, second.backbone.power_means)
+    assert_pools(first, by_hand(model("vit_mae"), [*map(Image.fromarray, rows)], mask_ratio=0.0))
+
+
+def test_any_other_model_that_is_random_in_eval_mode_is_refused(model, monkeypatch):
+    monkeypatch.setattr(torch.nn.Dropout, "forward", lambda _, x: torch.nn.functional.dropout(x, 0.5))
+    with pytest.raises(InputError, match="random even in eval mode"):
+        encoded(texts(ROWS)[0], model("bert"))
 
 
 def test_any_scale_and_layout_of_pixels_gives_the_same(model):

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 import mine
-from tests.backbones.models import QUICK, images, save, texts
+from tests.backbones.models import QUICK, images, save, texts, transformers
 from tests.helpers import brief, codes, normal
 
 TEXTS, LABELS = texts(60)
@@ -54,6 +54,14 @@ def test_a_models_own_code_is_never_run(folder):
     with pytest.raises(mine.InputError, match="own code is never run"):
         estimate(TEXTS, folder)
     assert not (folder / "ran").exists()
+
+
+def test_no_kernel_is_asked_of_the_hub(folder, monkeypatch):
+    asked = []
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", lambda _, wanted, *__: asked.append(wanted))
+    estimate(TEXTS, folder)
+    assert asked == [False]
 
 
 def test_weights_that_would_be_random_are_refused_unless_they_are_spare(folder):

@@ -112,7 +112,8 @@ def test_an_endless_stream_meets_the_limit(monkeypatch):
 
 
 def test_hugging_face_columns():
-    datasets = pytest.importorskip("datasets")
+    import datasets  # slow, so only here
+
     table = datasets.Dataset.from_dict({"x": X.tolist(), "y": Y.tolist(), "image": list(map(Image.fromarray, PIXELS))})
     order = np.random.default_rng(0).permutation(40)
     table = table.select(order)
