@@ -1,4 +1,4 @@
-"""Joins the ranks of a job, and keeps them in touch whatever their main threads are doing or waiting for.
+"""Keeps the ranks of a job in touch, whatever their main threads are doing or waiting for.
 
 Ten times a second a thread in each rank takes part in one tiny reduction. It carries a stop signal from any rank to
 rank 0, and rank 0's exit code to all; and it fails at once if a rank has died, which NCCL would not notice.
@@ -15,30 +15,17 @@ from typing import NoReturn
 import torch
 import torch.distributed as dist
 
-from mine.cluster.ranks import Ranks
 from mine.cluster.signals import stop
 
 _BEAT_SECONDS = 0.1
 _GRACE_SECONDS = 20.0  # for rank 0 to record how the run ended
-_SILENCE = timedelta(minutes=10)  # a rank that does not turn up or answer for so long counts as dead
-_LONGEST_WAIT = timedelta(hours=12)  # between two fits, the other ranks wait while rank 0 scores
+_SILENCE = timedelta(minutes=10)  # a rank that does not answer for so long counts as dead
 _RUNNING = -1
 
 
 class Heartbeat:
-    def __init__(self, meeting: str, job: str, rank: int, size: int, device_index: int | None) -> None:
-        """Set up the default process group, on NCCL for a GPU's index and on gloo for None, and start beating."""
-        store, _, _ = next(dist.rendezvous(meeting, rank, size, timeout=_SILENCE))
-        if device_index is not None:
-            torch.cuda.set_device(device_index)
-        Ranks.store = dist.PrefixStore(job, store)  # torchrun's store outlives a sweep's jobs and its own restarts
-        dist.init_process_group(
-            "gloo" if device_index is None else "nccl",
-            store=Ranks.store,
-            rank=rank,
-            world_size=size,
-            timeout=_LONGEST_WAIT,
-        )
+    def __init__(self, rank: int) -> None:
+        """Start beating. The ranks must have met."""
         self._group = dist.new_group(backend="gloo", timeout=_SILENCE)
         self._rank = rank
         self._exit_code = _RUNNING

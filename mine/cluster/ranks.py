@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+import torch
 import torch.distributed as dist
 
 from mine.errors import GradientHealthError, InputError, Interrupted
@@ -20,6 +21,7 @@ class Ranks:
     size: int = 1
     per_node: int = 1
     store: ClassVar[dist.Store]  # the one in which the processes met
+    agreed_device: ClassVar[torch.device | None] = None  # this process's, once many have compared theirs
 
     @property
     def is_first(self) -> bool:
@@ -48,10 +50,10 @@ class Ranks:
             return [work()]
         outcomes: list[Any] = [None] * self.size
         try:
-            own: T | BaseException = work()
+            answer: T | BaseException = work()
         except FORESEEN as error:
-            own = error
-        dist.all_gather_object(outcomes, own)
+            answer = error
+        dist.all_gather_object(outcomes, answer)
         for outcome in outcomes:
             if isinstance(outcome, FORESEEN):
                 raise outcome

@@ -1,6 +1,7 @@
 """Keeps a run and its caller from changing each other's global state."""
 
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,6 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from mine.cluster.devices import check_device
-from mine.cluster.gpu_faults import plain_cuda_variables
 from mine.health.findings import GradientHealthWarning
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def _gpus_of(inputs: Any) -> Iterator[int]:
 def plain_torch(device: torch.device) -> Iterator[None]:
     """Torch's default modes, whatever the caller has set. Those and the random states come back afterwards."""
     with ExitStack() as stack:
-        stack.enter_context(plain_cuda_variables())
+        stack.enter_context(_plain_cuda_variables())
         random_states = isolate_rng(include_cuda=device.type == "cuda")
         random_states.__enter__()
         stack.callback(random_states.__exit__, None, None, None)  # told of an error, it would restore nothing
@@ -64,6 +64,25 @@ def plain_torch(device: torch.device) -> Iterator[None]:
         if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
             stack.enter_context(_deterministic_where_possible())
         yield
+
+
+@contextmanager
+def _plain_cuda_variables() -> Iterator[None]:
+    """Lightning sets two of CUDA's environment variables. They come back as they were.
+
+    One has `torch.cuda.is_available` ask the driver, which says yes even where CUDA cannot start. Lightning then
+    reads the GPU's random state and crashes, also in a run on the CPU. So that one is off meanwhile.
+    """
+    before = {name: os.environ.get(name) for name in ("CUDA_DEVICE_ORDER", "PYTORCH_NVML_BASED_CUDA_CHECK")}
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -54,7 +55,12 @@ class Runtime:
         strategy: DDPStrategy | str = "auto"
         if ranks.size > 1:
             # Lightning counts the list and takes this rank's entry. Buffers are equal on all ranks by construction.
-            strategy = DDPStrategy(parallel_devices=[device] * ranks.per_node, broadcast_buffers=False)
+            strategy = DDPStrategy(
+                parallel_devices=[device] * ranks.per_node,
+                broadcast_buffers=False,
+                find_unused_parameters=True,  # such as BERT's pooler, in a user's encoder
+                process_group=_nccl_group() if device.type == "cuda" else None,
+            )
         return {
             "accelerator": device.type,
             "devices": [device.index] if device.type == "cuda" else ranks.per_node,
@@ -62,6 +68,12 @@ class Runtime:
             "strategy": strategy,
             "plugins": plugins,
         }
+
+
+@cache
+def _nccl_group() -> Any:
+    """For DDP's gradients alone, so that a job without DDP never needs NCCL. All ranks call this together."""
+    return torch.distributed.new_group(backend="nccl")
 
 
 @contextmanager

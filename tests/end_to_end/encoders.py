@@ -36,3 +36,16 @@ class Dawdling(torch.nn.Linear):
         if self.training and Path("dawdle").exists():
             time.sleep(0.2)
         return torch.nn.functional.dropout(super().forward(x), 0.1, self.training)
+
+
+class WithUnusedHead(torch.nn.Linear):
+    """As BERT's pooler, its head runs and its output is dropped."""
+
+    def __init__(self, in_features):
+        super().__init__(in_features, 8)
+        self.head = torch.nn.Linear(8, 8)
+
+    def forward(self, x):
+        output = super().forward(x)
+        self.head(output)
+        return output

@@ -11,6 +11,7 @@ from lightning.pytorch import LightningModule, Trainer
 from mine.cluster import devices
 from mine.cluster.ranks import Ranks
 from mine.errors import InputError
+from mine.training import runtime
 from mine.training.runtime import Runtime, math_mode
 
 
@@ -148,7 +149,8 @@ SRUN = {"SLURM_NTASKS": "4", "SLURM_PROCID": "3", "SLURM_STEP_ID": "0"}
 def test_which_gpu_a_rank_takes(monkeypatch, variables, visible, index):
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
-    monkeypatch.setattr(devices.gpu_faults, "install_fault", lambda: None)
+    monkeypatch.setattr(devices, "_gpu_fault", lambda _: None)
+    monkeypatch.setattr(runtime, "_nccl_group", lambda: "the NCCL group")
     monkeypatch.setattr(devices, "job_ranks", lambda _: Ranks(3, 4, 2))
     two_by_two = settings(accelerator="gpu", devices=2, num_nodes=2)
     if index is None:
@@ -158,3 +160,4 @@ def test_which_gpu_a_rank_takes(monkeypatch, variables, visible, index):
         device = torch.device("cuda", index)
         trainer = Trainer(**trainer_arguments(two_by_two), logger=False)
         assert (trainer.strategy.root_device, trainer.world_size, trainer.global_rank) == (device, 4, 3)
+        assert trainer.strategy._ddp_kwargs["process_group"] == "the NCCL group"
