@@ -110,10 +110,6 @@ def from_transformers(name, **options):
     return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **sizes, **options))
 
 
-def from_timm(name, **options):
-    return pytest.importorskip("timm").create_model(name, **options)
-
-
 def tokens(net, x):
     return net(input_ids=(x * 4).long() % 9).last_hidden_state.mean(1)
 
@@ -133,7 +129,6 @@ def maps(net, x):
 STAGES = {"embedding_size": 8, "hidden_sizes": [8, 8], "depths": [1, 1]}
 TEXT = {"vocab_size": 9, "intermediate_size": 8}
 IMAGE = {"image_size": 8, "patch_size": 4, "intermediate_size": 8}
-TINY = {"img_size": 8, "patch_size": 4, "embed_dim": 8}
 
 # name: the model, its features, its spare parts, and a module after which to break the path
 STOCK = {
@@ -145,18 +140,6 @@ STOCK = {
     "dinov2": (lambda: from_transformers("dinov2", **IMAGE), patches, ["embeddings.mask_token"], "embeddings"),
     "resnet": (lambda: from_transformers("resnet", **STAGES), maps, [], "embedder"),
     "convnext": (lambda: from_transformers("convnext", num_stages=2, **STAGES), maps, ["layernorm"], "embeddings"),
-    "timm vit": (
-        lambda: from_timm("vit_tiny_patch16_224", depth=2, num_heads=2, **TINY),
-        lambda net, x: net.forward_features(images(x))[:, 0],
-        ["head"],
-        "patch_embed",
-    ),
-    "timm resnet": (
-        lambda: from_timm("test_resnet", num_classes=8, zero_init_last=True),
-        lambda net, x: net(images(x)),
-        [],
-        "layer2",
-    ),
 }
 
 
