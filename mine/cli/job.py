@@ -88,10 +88,6 @@ def _supervise(ranks: list[int], settings: Settings, options: JobOptions) -> int
 
         with stop.at_once():
             check_names(settings.data)
-    if settings.accelerator != "cpu":
-        from mine.cluster.devices import check_device
-
-        check_device(settings)
     attempt = f"{options.number}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
     config = settings.model_dump(mode="json")
     return supervise("mine.cli.rank", ranks, {"config": config, "options": asdict(options), "attempt": attempt})
@@ -110,8 +106,7 @@ def _read(settings: Settings, is_first: bool, was_finished: bool) -> tuple["Pair
     from mine.pipeline import describe_estimator
     from mine.questions.planning import plan
 
-    if _is_alone(settings):  # the supervisor of ranks has checked theirs
-        check_device(settings)
+    check_device(settings)
     if is_first and not was_finished:
         others = "" if _is_alone(settings) else f", the first of {world_size(settings)} devices"
         print(f"Device: {describe_device(local_device(settings))}{others}", flush=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from mine.cli import prepare_process
 from mine.cli.exits import EXIT_UNEXPECTED, complain, explain
 from mine.cluster.supervisor import read_job
+from mine.errors import InputError
 
 if TYPE_CHECKING:
     from mine.cli.job import JobOptions
@@ -20,13 +21,17 @@ def main() -> None:
     given = read_job()  # before the imports, which take a while: the job may end meanwhile
 
     from mine.cli.job import JobOptions, work
-    from mine.cluster.devices import device_type, gpu_index, world_size
+    from mine.cluster.devices import world_size
     from mine.cluster.heartbeat import Heartbeat
+    from mine.cluster.meeting import meet
     from mine.config.compose import validate
 
     settings, options, rank = validate(given["config"]), JobOptions(**given["options"]), given["rank"]
-    gpu = gpu_index(settings, rank) if device_type(settings) == "cuda" else None
-    heartbeat = Heartbeat(given["meeting"], given["attempt"], rank, world_size(settings), gpu)
+    try:
+        meet(given["meeting"], given["attempt"], rank, world_size(settings))
+    except InputError as error:
+        os._exit(explain(error))
+    heartbeat = Heartbeat(rank)
     if rank == 0:
         heartbeat.end_all(work(given["config"], options, rank, partial(_explain_on_rank_0, heartbeat, options)))
     work(given["config"], options, rank, partial(_explain_on_later_rank, heartbeat, rank))

@@ -15,7 +15,7 @@ from mine.config.settings import Settings
 from mine.data.describe import fingerprint
 from mine.data.variables import Pairs
 from mine.errors import InputError
-from mine.estimators.pretrained import with_revisions
+from mine.estimators.pretrained import passes_kept, with_revisions
 from mine.jobs.folder import JobFolder, claim, is_finished
 from mine.jobs.tracked import LazyRun, open_run
 from mine.result import Result
@@ -55,7 +55,7 @@ def run_job(
         if not ranks.is_first:
             return pipeline.run(pairs, settings, ranks=ranks, checkpoints=checkpoints)
         opener = partial(open_run, folder.path, pairs, data, settings, parent, sweep)
-        with LazyRun(opener if settings.tracking.enabled else None) as run:
+        with passes_kept(checkpoints), LazyRun(opener if settings.tracking.enabled else None) as run:
             result = pipeline.run(pairs, settings, ranks=ranks, logger=run, checkpoints=checkpoints)
             assert result is not None
             run.report(result, folder.path)

@@ -48,7 +48,7 @@ def wait_for_all(folder, rank, started):
     folder.mkdir(exist_ok=True)
     (folder / str(rank)).touch()
     deadline = time.monotonic() + TIMEOUT
-    while len(os.listdir(folder)) < len(started) and time.monotonic() < deadline:
+    while len(list(folder.iterdir())) < len(started) and time.monotonic() < deadline:
         time.sleep(0.01)
 
 

@@ -38,14 +38,15 @@ class Dawdling(torch.nn.Linear):
         return torch.nn.functional.dropout(super().forward(x), 0.1, self.training)
 
 
-class WithUnusedHead(torch.nn.Linear):
-    """As BERT's pooler, its head runs and its output is dropped."""
+class Bert(torch.nn.Linear):
+    """Its pooler and its word embeddings go unused."""
 
     def __init__(self, in_features):
-        super().__init__(in_features, 8)
-        self.head = torch.nn.Linear(8, 8)
+        import transformers  # slow, so only here
+
+        super().__init__(in_features, 16)
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+        self.bert = transformers.BertModel(transformers.BertConfig(vocab_size=8, **sizes))
 
     def forward(self, x):
-        output = super().forward(x)
-        self.head(output)
-        return output
+        return self.bert(inputs_embeds=super().forward(x).view(-1, 2, 8)).last_hidden_state[:, 0]
