@@ -26,7 +26,7 @@ class NotebookFigure(Figure):
 def legible(*texts: str) -> tuple[list[str], dict[str, Any]]:
     """Users' texts, and the style to draw them in: with any installed font that has their script, or as code points."""
     lacking, families = set("".join(texts)) - {"\n"}, list(rcParams["font.family"])
-    usual = font_manager.FontEntry(font_manager.findfont(font_manager.FontProperties()), families[0])
+    usual = font_manager.FontEntry(font_manager.findfont(font_manager.FontProperties()), name=families[0])
     for entry in [usual, *font_manager.fontManager.ttflist]:
         is_plain = entry is usual or (entry.style, entry.weight) == ("normal", 400)
         if lacking and is_plain and "Last Resort" not in entry.name:  # which claims every character, and draws boxes

@@ -12,13 +12,14 @@ NAMES = ["温度", "ความชื้น", "दबाव", "ρ $x_$ \U0010ff
 
 
 @pytest.mark.filterwarnings("error:Glyph")
-def test_names_in_any_script_are_drawn_and_warnings_marked():
+def test_names_in_any_script_are_drawn_and_warnings_marked(caplog):
     numbers = dict.fromkeys(["mi", "interval_low", "interval_high", "p_adjusted"], 0.1)
     warnings = ["", "saturated", "difference_of_bounds", ""]
     figure = Answers(
         pd.DataFrame({"question": NAMES, **numbers, "warnings": warnings, "error": ""}), {}, title=NAMES[0]
     ).plot()
     figure.savefig(io.BytesIO())
+    assert "findfont" not in caplog.text
     assert figure.axes[0].get_yticklabels()[3].get_text() == "ρ $x_$ <U+10FFFD>"
     (marks,) = (line for line in figure.axes[0].lines if line.get_label() == "warning: saturated")
     assert marks.get_ydata().tolist() == [1]
