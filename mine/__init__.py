@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from mine.nn.optim import parameter_groups as parameter_groups
     from mine.nn.pooling import GeM as GeM
     from mine.nn.reversal import reverse_gradient as reverse_gradient
-    from mine.probing.api import probe as probe
     from mine.questions.answers import Answers as Answers
     from mine.questions.api import scan_lags as scan_lags
     from mine.questions.api import screen as screen
     from mine.questions.api import select as select
     from mine.questions.api import transfer_entropy as transfer_entropy
+    from mine.questions.probing.api import probe as probe
     from mine.result import Result as Result
     from mine.training.module import MINE as MINE
 
@@ -30,7 +30,7 @@ _HOMES = {
     "estimate": "mine.api",
     "screen": "mine.questions.api",
     "scan_lags": "mine.questions.api",
-    "probe": "mine.probing.api",
+    "probe": "mine.questions.probing.api",
     "select": "mine.questions.api",
     "transfer_entropy": "mine.questions.api",
     "Answers": "mine.questions.answers",

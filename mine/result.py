@@ -12,10 +12,10 @@ import pandas as pd
 from mine.errors import InputError, Notice
 from mine.estimators.critic.fitted import load_critic
 from mine.files import write_atomically
-from mine.formats.critic import FILE_NAME
-from mine.formats.versions import Format
 from mine.reporting.summary import summarise
 from mine.statistics.diagnostics import Curves, ScoreHistogram
+from mine.storage.critic import FILE_NAME
+from mine.storage.versions import Format
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -21,8 +21,8 @@ from mine.data.spool import allocate
 from mine.data.stores import View, pick_columns, settle
 from mine.data.variables import BackboneOutput, Images, Table, Texts, Variable
 from mine.errors import InputError
-from mine.formats.critic import Backbone
 from mine.nn.signed_gem import KNOTS, log_power_means
+from mine.storage.critic import Backbone
 
 CPU = torch.device("cpu")
 

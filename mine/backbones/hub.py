@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from mine.errors import InputError
-from mine.formats.critic import Backbone
+from mine.storage.critic import Backbone
 
 _MODEL_FILES = (".safetensors", ".json", ".txt", ".model")  # weights, configs and vocabularies
 _INDEX = "model.safetensors.index.json"

@@ -11,7 +11,7 @@ from mine.backbones.tokens import PADDING
 from mine.data.stores import chunks
 from mine.data.variables import Images, Texts
 from mine.errors import InputError, Notice
-from mine.formats.critic import Backbone
+from mine.storage.critic import Backbone
 
 BATCH_TOKENS, BATCH_IMAGES = 4096, 16
 TOKENISED_AT_ONCE = 1024

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mine.backbones.hub import load_model
 from mine.errors import InputError
-from mine.formats.critic import Backbone
+from mine.storage.critic import Backbone
 
 PADDING = -1
 EXAMPLES = {"texts": "distilbert/distilbert-base-uncased", "images": "facebook/dinov2-small"}

@@ -15,7 +15,7 @@ from filelock import BaseFileLock, Timeout
 from mine import locks
 from mine.errors import InputError
 from mine.files import write_atomically
-from mine.formats.job import FORMAT, Job, reconcile
+from mine.storage.job import FORMAT, Job, reconcile
 
 TABLE_FILE = "questions.csv"  # a batch has it in place of result.json
 _LOCK_SECONDS = 2  # the ranks of a job that was just killed need a moment to follow it

@@ -12,9 +12,9 @@ from mine.config.compose import validate
 from mine.config.settings import Settings
 from mine.errors import InputError
 from mine.files import write_atomically
-from mine.formats.picks import FILE_NAME, FORMAT, Picks
 from mine.questions.plans import Question
 from mine.result import Result
+from mine.storage.picks import FILE_NAME, FORMAT, Picks
 
 STEPS = 0.4  # of the usual number. A ranking needs less than an estimate
 

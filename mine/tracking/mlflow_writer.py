@@ -20,7 +20,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, V
 
 from mine import locks
 from mine.errors import InputError
-from mine.formats.critic import FILE_NAME
+from mine.storage.critic import FILE_NAME
 from mine.tracking import sweeps
 from mine.tracking.destination import locate
 from mine.tracking.embedded import artifact_root, ensure_store

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import mine
-from mine.formats.critic import FILE_NAME
 from mine.reporting.names import array_of
+from mine.storage.critic import FILE_NAME
 
 MODEL_FOLDER, COLUMNS_FILE = "model", "columns.json"
 Columns = dict[str, dict[str, str]]  # for x and y: a column's name in the frame -> its name for the critic

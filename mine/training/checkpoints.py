@@ -12,7 +12,7 @@ from lightning.pytorch import Callback
 from mine.cluster.ranks import ALONE, Ranks
 from mine.cluster.signals import stop
 from mine.files import write_atomically
-from mine.formats.checkpoint import Checkpoint, decode, encode
+from mine.storage.checkpoint import Checkpoint, decode, encode
 
 _log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from lightning.pytorch import Callback, Trainer
 from mine.cluster.signals import stop
 from mine.config.settings import TrainingSettings
 from mine.data.splits import Fold
-from mine.formats.checkpoint import Checkpoint
 from mine.health.callback import GradientHealth
 from mine.statistics.diagnostics import Curves
+from mine.storage.checkpoint import Checkpoint
 from mine.training.batches import Batches, RowOrder, Rows
 from mine.training.isolation import callers_signals, quiet_lightning
 from mine.training.module import Trainable

@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from mine.cluster.ranks import Ranks
 from mine.cluster.signals import STOP_SIGNALS, stop
 from mine.errors import InputError, Interrupted
-from mine.formats.checkpoint import Checkpoint
+from mine.storage.checkpoint import Checkpoint
 from mine.training.checkpoints import Checkpoints
 from mine.training.isolation import callers_signals
 

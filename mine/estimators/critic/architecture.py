@@ -13,10 +13,10 @@ from mine.data.variables import Table, Variable
 from mine.estimators.critic.encoders import EncodedVariable, build_encoder, design_encoder
 from mine.estimators.critic.preprocessing.columns import Cells
 from mine.estimators.critic.preprocessing.maps import ChannelMap, Preprocessing
-from mine.formats.critic import Architecture
 from mine.nn.correction import CorrectedCritic
 from mine.nn.critics import Critic, JointCritic, SeparableCritic
 from mine.nn.residual import LabelCritic, ResidualCritic
+from mine.storage.critic import Architecture
 
 FREE_COMPONENTS = 4  # left to the network, however many the start takes
 

@@ -18,11 +18,11 @@ from mine.backbones.hub import check_unchanged
 from mine.backbones.tokens import TokenModel
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
-from mine.formats.critic import Backbone, Encoder
 from mine.nn.layers import MLP, PerCopy
 from mine.nn.optim import FineTuned
 from mine.nn.patches import FEATURE_NOISE, Scaled
 from mine.nn.signed_gem import KNOTS, SignedGeM
+from mine.storage.critic import Backbone, Encoder
 
 STANDARDISING_ROWS = 1024
 GAIN, SPREAD = 2.0, 0.1  # how fast the pooled path learns, and its first size

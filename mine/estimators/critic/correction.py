@@ -9,9 +9,9 @@ from mine.config.settings import PlainBound, TrainingSettings
 from mine.data.splits import Fold
 from mine.estimators.critic.architecture import with_correction
 from mine.estimators.critic.scoring import Scorer
-from mine.formats.critic import Architecture
 from mine.health import summaries
 from mine.nn.critics import Critic
+from mine.storage.critic import Architecture
 from mine.training.fit import Trained
 
 MIN_ROWS = 500  # for training. On fewer, the correction only overfits

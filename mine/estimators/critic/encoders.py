@@ -15,10 +15,10 @@ from mine.config.settings import EncoderChoice, EncoderSettings
 from mine.data.variables import Images, Pairs, Table, Variable
 from mine.errors import InputError
 from mine.estimators.critic.backbone import BackboneEncoder, backbone_of
-from mine.formats.critic import Encoder, Kind
 from mine.nn.encoders import ImageEncoder, LabelEncoder, SequenceEncoder
 from mine.nn.layers import MLP, Linear, PerCopy
 from mine.nn.patches import PatchImageEncoder, PatchSequenceEncoder
+from mine.storage.critic import Encoder, Kind
 
 SPATIAL = ("image", "sequence")
 _WORDS = {

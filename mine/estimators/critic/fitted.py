@@ -25,8 +25,8 @@ from mine.estimators.critic.preprocessing.maps import Map
 from mine.estimators.critic.scoring import EMBEDDED_VALUES
 from mine.estimators.critic.storage import pack, unpack
 from mine.files import write_atomically
-from mine.formats.critic import FILE_NAME, FORMAT, Architecture, Header, Part
 from mine.nn.critics import Critic
+from mine.storage.critic import FILE_NAME, FORMAT, Architecture, Header, Part
 from mine.tracking.download import RUNS_SCHEME, downloaded
 
 CHUNK_ROWS = 256

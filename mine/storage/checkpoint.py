@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from mine.errors import InputError
-from mine.formats.versions import Format, Plain, Stored
+from mine.storage.versions import Format, Plain, Stored
 
 _MAGIC = b"mine-checkpoint"
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from mine.formats.versions import Format, Plain, Stored
+from mine.storage.versions import Format, Plain, Stored
 
 FILE_NAME = "critic.safetensors"
 Kind = Literal["vector", "label", "image", "sequence"]

@@ -4,7 +4,7 @@ from copy import deepcopy
 from functools import reduce
 from typing import Any, NamedTuple
 
-from mine.formats.versions import Format, Plain, Stored
+from mine.storage.versions import Format, Plain, Stored
 
 FORMAT = Format()
 

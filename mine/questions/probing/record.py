@@ -16,8 +16,8 @@ from mine.data.spool import Spool
 from mine.errors import InputError
 from mine.health.locate import tensors_in
 from mine.io.names import listing
-from mine.probing.batches import Batch
-from mine.probing.layout import arranged, rows_first, sequence_channels
+from mine.questions.probing.batches import Batch
+from mine.questions.probing.layout import arranged, rows_first, sequence_channels
 
 MOST_NAMES = 200  # in a message
 

@@ -13,13 +13,13 @@ from mine.data.settings import DataOptions
 from mine.data.variables import Pairs
 from mine.errors import InputError
 from mine.io.torch_data import check_no_repeats, seeded
-from mine.probing.batches import read_batch
-from mine.probing.layout import KINDS
-from mine.probing.record import Recording, find_layers, record
 from mine.questions.answers import Answers
 from mine.questions.api import batch_settings
 from mine.questions.batch import ask
 from mine.questions.plans import Plan, Question
+from mine.questions.probing.batches import read_batch
+from mine.questions.probing.layout import KINDS
+from mine.questions.probing.record import Recording, find_layers, record
 from mine.training.isolation import callers_device
 
 DATASET_BATCH = 64  # rows, where a Dataset is passed in place of batches

@@ -1,6 +1,6 @@
 """picks.json: the columns that a selection has picked so far, so that it resumes after them."""
 
-from mine.formats.versions import Format, Stored
+from mine.storage.versions import Format, Stored
 
 FORMAT = Format()
 FILE_NAME = "picks.json"

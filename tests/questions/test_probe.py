@@ -16,8 +16,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import mine
 from mine.data import spool
-from mine.probing.batches import read_batch
-from mine.probing.record import find_layers, record
+from mine.questions.probing.batches import read_batch
+from mine.questions.probing.record import find_layers, record
 from tests.helpers import BRIEF
 
 
