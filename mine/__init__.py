@@ -8,7 +8,11 @@ if TYPE_CHECKING:
     from mine.api import estimate as estimate
     from mine.errors import GradientHealthError as GradientHealthError
     from mine.errors import InputError as InputError
+    from mine.estimators.base import Estimate as Estimate
+    from mine.estimators.base import Estimator as Estimator
     from mine.estimators.critic.fitted import load_critic as load_critic
+    from mine.estimators.critic.method import Critic as Critic
+    from mine.estimators.density.method import Density as Density
     from mine.health.callback import GradientHealth as GradientHealth
     from mine.health.function_check import check_function as check_function
     from mine.health.watch import watch_gradients as watch_gradients
@@ -35,6 +39,10 @@ _HOMES = {
     "transfer_entropy": "mine.questions.api",
     "Answers": "mine.questions.answers",
     "Result": "mine.result",
+    "Estimator": "mine.estimators.base",
+    "Estimate": "mine.estimators.base",
+    "Critic": "mine.estimators.critic.method",
+    "Density": "mine.estimators.density.method",
     "load_critic": "mine.estimators.critic.fitted",
     "MINE": "mine.training.module",
     "MILoss": "mine.nn.loss",

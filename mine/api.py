@@ -1,10 +1,10 @@
 """The way in from Python."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from mine import pipeline
-from mine.config.compose import compose
+from mine.config.keywords import Keywords, dates_of, settings_of
 from mine.data.convert import split_pairs
 from mine.data.load import make_pairs
 from mine.errors import InputError
@@ -13,7 +13,13 @@ from mine.training.isolation import callers_device
 
 
 def estimate(
-    x: Any, y: Any = None, given: Any = None, groups: Any = None, seed: int = 0, overrides: Sequence[str] = ()
+    x: Any,
+    y: Any = None,
+    given: Any = None,
+    groups: Any = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    **keywords: Unpack[Keywords],
 ) -> Result:
     """Estimate the mutual information I(x; y), or I(x; y | given), in nats.
 
@@ -27,20 +33,25 @@ def estimate(
         given: columns to condition on.
         groups: each row's subject, where rows of one subject depend on each other.
         seed: decides the folds and the first weights.
-        overrides: as on the command line, such as ["preset=fast", "bound=infonce"]. Nothing is written, unless
-            "output_dir=..." is among them.
+        overrides: any other keys of the config, as on the command line, such as ["training.folds=10"].
+        time: True if the rows are in time order, or each row's date.
+        categorical: columns to read as categories.
+        estimator: "auto", "critic" or "density"; an object such as `Critic(bound="infonce")`; or a list of objects.
+        preset: "default", "fast" or "thorough".
+        device: "cpu", "cuda" or "cuda:1".
+        output_dir, progress: without these, nothing is written or printed.
 
     Raises:
         InputError: before any training, if the data or the overrides cannot be used.
         GradientHealthError: if a gradient-health check stops the training.
     """
-    settings = compose(overrides, seed)
+    settings = settings_of(overrides, seed, keywords)
     if settings.question.kind != "single":
         raise InputError("estimate answers one question. For many, call mine.screen or mine.scan_lags.")
     if y is None:
         x, y = split_pairs(x, seed, given is not None or groups is not None or settings.data.in_time_order)
-    pairs = make_pairs(x, y, given, groups, settings.data)
-    with callers_device(settings, x, y, given, groups):
+    pairs = make_pairs(x, y, given, groups, settings.data, dates_of(keywords))
+    with callers_device(settings, keywords.get("device"), x, y, given, groups):
         if settings.output_dir is None:
             result = pipeline.run(pairs, settings)
         else:

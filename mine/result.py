@@ -40,15 +40,15 @@ class Result:
     label_entropy: float | None
     true_mi: float | None
     fold_estimates: list[float] = field(repr=False)
-    precision: str = field(repr=False)
-    world_size: int = field(repr=False)
     steps: int = field(repr=False)
-    seconds: float = field(repr=False)
     health: dict[str, Any] = field(repr=False)
     curves: Curves = field(repr=False)
     scores: ScoreHistogram = field(repr=False)
     pointwise: "pd.Series[float] | None" = field(repr=False)
     critic: "SavedCritic | None" = field(repr=False)
+    precision: str = field(default="fp32", repr=False)
+    world_size: int = field(default=1, repr=False)
+    seconds: float = field(default=0.0, repr=False)
     device: str | None = field(default=None, repr=False)
     estimator: str | None = field(default=None, repr=False)
     normalized: float | None = field(default=None, repr=False)

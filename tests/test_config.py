@@ -2,6 +2,7 @@ import pytest
 
 from mine import InputError
 from mine.config.compose import CONFIG_DIR, compose, validate
+from mine.estimators.chosen import NAMED, estimators_of
 
 OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONFIG_DIR.glob("*/[!_]*.yaml"))
 
@@ -10,6 +11,11 @@ OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONFIG_DIR.glob("
 def test_every_option_composes_and_survives_as_plain_values(option):
     settings = compose([option])
     assert validate(settings.model_dump(mode="json")) == settings
+    assert estimators_of(settings)
+
+
+def test_the_config_and_the_estimators_have_the_same_defaults():
+    assert tuple(estimators_of(compose([]))) == NAMED["auto"]
 
 
 @pytest.mark.parametrize(
@@ -29,12 +35,12 @@ def test_every_option_composes_and_survives_as_plain_values(option):
 )
 def test_a_wrong_key_or_value_is_named(override, words):
     with pytest.raises(InputError, match=words):
-        compose([override])
+        estimators_of(compose([override]))
 
 
 def test_whole_numbers_may_have_an_exponent_and_checks_may_be_off():
     settings = compose(["training.max_steps=1e4", "health.no_gradient=off"])
-    assert (settings.training.max_steps, settings.health["no_gradient"]) == (10_000, "off")
+    assert (estimators_of(settings)[0].max_steps, settings.health["no_gradient"]) == (10_000, "off")
 
 
 def test_a_named_encoder_also_says_how_to_read_the_data():

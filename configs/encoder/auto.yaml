@@ -12,10 +12,9 @@ y:
 
 hidden: [48, 48, 48]  # the layers of the vector encoder
 widths: [16, 16, 64]  # the convolutions of the image and sequence encoders
-patches: true  # they begin with patches, and have a linear path beside them. false: convolutions and one GeM alone
-noise: 0.3  # with patches, against a label: the most noise on the standardised input in training
+noise: 0.3  # for images and sequences against a label: the most noise on the standardised input in training
 gem:
-  cells: 2  # with patches: an image is also pooled in cells × cells parts
+  cells: 2  # an image is also pooled in cells × cells parts
   p: 3.0
   per_channel: false
   learning_rate_factor: null  # null: 10 for a shared exponent, 100 for one a channel

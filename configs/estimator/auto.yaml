@@ -1,4 +1,4 @@
-# MINE's bound, and a best estimate of the true value, with the density models' help where the bound may be short.
+# MINE's bound, and a best estimate of the true value, which neighbours and density models check where they can help.
 defaults: [density, _self_]
 
 name: auto

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
@@ -21,10 +21,8 @@ from pydantic import ValidationError
 from yaml import YAMLError
 
 from mine.config.overrides import quote
-from mine.config.settings import Frozen, Settings
+from mine.config.settings import Settings
 from mine.errors import InputError
-
-Group = TypeVar("Group", bound=Frozen)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the configs inside the package, and a checkout beside it.
@@ -92,14 +90,6 @@ def validate(config: DictConfig | Mapping[str, Any]) -> Settings:
         raise InputError(f"The config cannot be resolved: {error}") from None
     except ValidationError as error:
         raise _invalid(error, config) from None
-
-
-def validate_group(kind: type[Group], name: str, values: Mapping[str, Any]) -> Group:
-    """For the keys of a group that `Settings` leaves to their owner."""
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        raise _invalid(error, values, f"{name}.") from None
 
 
 def _invalid(error: ValidationError, config: Any, prefix: str = "") -> InputError:

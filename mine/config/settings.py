@@ -1,8 +1,9 @@
 """The config as checked, typed values. There are no defaults here: the YAML files own them."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, ValidationInfo, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, ValidationInfo, field_serializer, field_validator
 
 from mine.config.questions import QuestionSettings
 from mine.data.settings import DataSettings, Frozen, Name
@@ -12,6 +13,17 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 EncoderName = Literal["auto", "vector", "label", "image", "sequence"]
+BoundName = Literal["mine", "dv", "nwj", "infonce", "smile", "js"]
+Options = dict[str, Any]  # for the estimators, which check them
+
+
+@dataclass(frozen=True)
+class ImportedEncoder:
+    """A class of the user's, by its dotted name."""
+
+    target: str
+    arguments: dict[str, Any]
+    name: EncoderName = "auto"
 
 
 class EncoderChoice(Frozen):
@@ -29,8 +41,12 @@ class EncoderChoice(Frozen):
         return None if self.target else self.backbone
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        return self.model_dump(include={"backbone", "finetune"}, exclude_none=True) | (self.model_extra or {})
+    def option(self) -> EncoderName | ImportedEncoder:
+        """What a critic takes. A backbone has turned its side into columns by then."""
+        if self.target is None:
+            return "auto" if self.backbone else self.name
+        arguments = self.model_dump(include={"backbone", "finetune"}, exclude_none=True) | (self.model_extra or {})
+        return ImportedEncoder(self.target, arguments, self.name)
 
     def model_post_init(self, _: Any) -> None:
         if self.target is None and not (self.backbone is None or (isinstance(self.backbone, str) and self.backbone)):
@@ -48,13 +64,12 @@ class EstimatorChoice(Frozen):
 
     name: str
     target: str | None = Field(None, alias="_target_")
+    objects: tuple[Any, ...] = ()  # estimators that a caller passed, in place of the name
+    is_final: bool = Field(False, exclude=True)  # whether they hold the config's options already
 
-
-class GeMSettings(Frozen):
-    p: Annotated[float, Field(ge=1, allow_inf_nan=False)]
-    per_channel: bool
-    cells: PositiveInt
-    learning_rate_factor: Positive | None
+    @field_serializer("objects", when_used="json")
+    def _described(self, objects: tuple[Any, ...]) -> list[str]:
+        return list(map(repr, objects))
 
 
 class PretrainedSettings(Frozen):
@@ -62,94 +77,33 @@ class PretrainedSettings(Frozen):
     learning_rate: Positive
 
 
-class EncoderSettings(Frozen):
+class WithOptions(Frozen):
+    """A group whose other keys are options of the estimators."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class EncoderSettings(WithOptions):
     x: EncoderChoice
     y: EncoderChoice
-    hidden: tuple[PositiveInt, ...]
-    widths: Widths
-    patches: bool
-    noise: NonNegative
-    gem: GeMSettings
     pretrained: PretrainedSettings
 
 
-class ResidualSettings(Frozen):
-    name: Literal["residual"]
-    features: PositiveInt
-    correction: tuple[PositiveInt, ...]
-
-
-class SeparableSettings(Frozen):
-    name: Literal["separable"]
-    features: PositiveInt
-
-
-class JointSettings(Frozen):
-    name: Literal["joint"]
-    features: PositiveInt
-    hidden: Widths
-
-
-class PlainBound(Frozen):
-    name: Literal["dv", "nwj", "infonce", "js"]
-
-
-class MINEBound(Frozen):
-    name: Literal["mine"]
-    alpha: Annotated[float, Field(gt=0, le=1)]
-
-
-class SMILEBound(Frozen):
-    name: Literal["smile"]
-    clip: Positive
-
-
-class PreprocessingSettings(Frozen):
-    enabled: bool
-    screen: bool
-    start: bool
-    standardise: bool
-    unmix: bool
-    harmonics: bool
-    order: bool
-    effective_rows: bool
-
-
-class TrainingSettings(Frozen):
+class TrainingSettings(WithOptions):
     folds: Annotated[int, Field(ge=2, le=100)]
     ensemble: Annotated[int, Field(ge=1, le=20)]
     validation_fraction: Annotated[float, Field(gt=0, le=0.5)]
-    batch_size: Annotated[int, Field(ge=2, le=16_384)]
-    max_batch_values: PositiveInt | None
-    max_label_batch_size: Annotated[int, Field(ge=2)] | None
-    negatives: PositiveInt | None
-    learning_rate: Positive
-    weight_decay: NonNegative
-    max_steps: PositiveInt
-    patience: PositiveInt
-    validate_every: PositiveInt
-    needs_lead: bool
-    average_weights: bool
-    input_noise: bool
 
 
-class EvaluationSettings(Frozen):
+class EvaluationSettings(WithOptions):
     negatives: Annotated[int, Field(ge=32)]
-    block_size: PositiveInt
-    calibrate: bool
-    baselines: bool
     pointwise: bool
-    permutation_test: bool
-    model_given: bool
 
 
 class TrackingSettings(Frozen):
     enabled: bool
     experiment: Annotated[Name, Field(min_length=1)] | None
     run_name: Name | None
-
-
-CriticSettings = Annotated[ResidualSettings | SeparableSettings | JointSettings, Field(discriminator="name")]
 
 
 class Settings(Frozen):
@@ -168,14 +122,21 @@ class Settings(Frozen):
     data: DataSettings
     question: QuestionSettings
     estimator: EstimatorChoice
-    preprocessing: PreprocessingSettings
-    critic: CriticSettings
-    bound: Annotated[MINEBound | PlainBound | SMILEBound, Field(discriminator="name")]
+    preprocessing: Options
+    critic: Options
+    bound: Options
     training: TrainingSettings
     evaluation: EvaluationSettings
     # YAML reads a bare `off` as False.
     health: dict[str, Annotated[Action, BeforeValidator(lambda action: "off" if action is False else action)]]
     tracking: TrackingSettings
+
+    def estimator_options(self) -> Options:
+        """By their dotted keys."""
+        groups = {"preprocessing": self.preprocessing, "critic": self.critic, "bound": self.bound}
+        groups |= {name: getattr(self, name).model_extra for name in ("estimator", "encoder", "training", "evaluation")}
+        encoders = {"encoder.x": self.encoder.x.option, "encoder.y": self.encoder.y.option}
+        return _flattened(groups) | encoders | {"compile": self.compile}
 
     _known_checks = field_validator("health")(resolve)
 
@@ -185,3 +146,13 @@ class Settings(Frozen):
         encoder = found.data.get("encoder")
         sides = tuple(side for side in "xy" if encoder and getattr(encoder, side).pretrained)
         return data.model_copy(update={"backbone_sides": sides})
+
+
+def _flattened(group: Options, prefix: str = "") -> Options:
+    flat = {}
+    for key, value in group.items():
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = tuple(value) if isinstance(value, list) else value
+    return flat

@@ -1,4 +1,4 @@
-"""Python objects in the roles of x, y, given and groups."""
+"""Python objects in the roles of x, y, given, groups and time."""
 
 from typing import Any
 
@@ -20,12 +20,12 @@ def split_pairs(data: Any, seed: int, needs_order: bool) -> tuple[Any, Any]:
     return read_pairs(data, seed, needs_order)
 
 
-def select_objects(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> dict[str, Any]:
+def select_objects(x: Any, y: Any, given: Any, groups: Any, time: Any, settings: DataOptions) -> dict[str, Any]:
     """A Selection for each role that is given."""
     if isinstance(settings.time, str):
-        raise InputError(f"data.time={settings.time} names a column of a file. Sort the rows, and use data.time=true.")
-    optional = {role: values for role, values in {"given": given, "groups": groups}.items() if values is not None}
-    objects = {"x": x, "y": y} | optional
+        raise InputError(f"data.time={settings.time} names a column of a file. Pass the dates as time=.")
+    optional = {"given": given, "groups": groups, "time": time}
+    objects = {"x": x, "y": y} | {role: values for role, values in optional.items() if values is not None}
     _check_indexes(objects)
     return {role: whole(values, role) for role, values in objects.items()}
 

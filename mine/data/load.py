@@ -10,13 +10,13 @@ from mine.data.sources import Inputs
 from mine.data.variables import Pairs
 
 
-def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Pairs:
+def make_pairs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions, time: Any = None) -> Pairs:
     """Clean rows from arrays, tensors, lists, pandas objects or dicts of columns."""
-    return build_pairs(make_inputs(x, y, given, groups, settings), settings)
+    return build_pairs(make_inputs(x, y, given, groups, settings, time), settings)
 
 
-def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions) -> Inputs:
-    inputs = Inputs(**select_objects(x, y, given, groups, settings))
+def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions, time: Any = None) -> Inputs:
+    inputs = Inputs(**select_objects(x, y, given, groups, time, settings))
     check_kind_names(inputs, settings)
     return inputs
 

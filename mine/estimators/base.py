@@ -1,29 +1,29 @@
-"""What an estimator is: it fits on the training rows of each split, and then scores pairs of rows that it never saw.
+"""What an estimator is: it fits on each split's training rows, and scores rows that it never saw.
 
-The scores become an estimate, with its interval, test and warnings, whatever made them. To add one,
-give `mine/estimators/NAME/` a class `ESTIMATOR`, and write `configs/estimator/NAME.yaml`.
+Whatever made the scores, the pipeline gives them an interval, a test, `given`, many devices and MLflow.
 """
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
-from hydra.utils import get_object
+import torch
 
-from mine.config.compose import validate_group
-from mine.config.settings import Frozen, Settings
-from mine.data.splits import Fold
-from mine.data.variables import Pairs
-from mine.errors import InputError, Notice
-from mine.statistics.best import Route
-from mine.statistics.blocks import Blocking, Score
+from mine.errors import Notice
+from mine.statistics.best import FIXED_MODEL, Bracket, bracket
+from mine.statistics.blocks import MIN_NEGATIVES, Blocking, Score
+from mine.statistics.bound import FoldScores, by_row, held_out_bounds
 from mine.statistics.diagnostics import Curves
-from mine.training.runtime import Runtime
 
-Own = TypeVar("Own", bound=Frozen)
+if TYPE_CHECKING:
+    from mine.data.splits import Fold
+    from mine.data.variables import Pairs
+    from mine.training.runtime import Runtime
+
+SEEN_ROWS = 768  # training rows of a fold that are scored, to see what training on a row adds to its score
 
 
 class Split(NamedTuple):
@@ -32,7 +32,7 @@ class Split(NamedTuple):
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
-    members: Sequence[Fold]  # for an ensemble: these rows, then other divisions of the same rows outside `test`
+    members: Sequence["Fold"]  # for an ensemble: these rows, then other divisions of the same rows outside `test`
     blocking: Blocking  # how the test rows will meet each other, so that validation rows can meet alike
 
 
@@ -43,72 +43,81 @@ class SavedCritic(Protocol):
 
     def save(self, path: str | os.PathLike[str]) -> None: ...
 
-    def normalised(self, log_partitions: Sequence[float]) -> Self:
-        """With each split's log partition sum taken from its scores, which makes them pointwise information."""
-
     def joined(self, others: Sequence[Self]) -> Self:
         """With the splits that other devices fitted."""
 
 
 @dataclass(frozen=True)
-class Fit:
-    """All but `score` is optional."""
+class Estimate:
+    """What an estimator found, in nats. Most make it with `from_scores`."""
 
-    score: Score
-    blocking: Blocking | None = None  # in place of the splits', if scoring a pair is dear
+    folds: Sequence[FoldScores]  # of the test rows
+    is_bound: bool = True
+    optimistic: Sequence[FoldScores] = ()  # scores that err upwards, as those of training rows do
+    bias_share: float = FIXED_MODEL  # how far the truth lies along the way from the held-out scores to those
+    doubt: str = ""  # why the truth may be any amount higher, if it may
+    is_restricted: bool = False  # to what an encoder shows of a side, which no later estimator may look behind
     warnings: Sequence[Notice] = ()
     curves: Curves = field(default_factory=lambda: Curves([], [], []))
     health: dict[str, Any] = field(default_factory=dict)  # a `GradientHealth.summary()`
     gaussian_mi: Sequence[float] = ()  # the linear-Gaussian estimate on each split's test rows
     critic: SavedCritic | None = None
-    winners: Sequence[str] = ()  # if it chose among models: the name of each one that it kept
-    is_flexible: bool = False  # a network, which more rows would still improve
-    is_unresolved: bool = False  # the model is too coarse to see all of the dependence
+    winners: Sequence[str] = ()  # the models that each fold kept
+
+    @classmethod
+    def from_scores(
+        cls, score: Score, splits: Sequence[Split], is_bound: bool = True, seen_rows: int = SEEN_ROWS, **others: Any
+    ) -> Self:
+        """`score` takes rows (splits, n), and gives (splits, n, n): each x against each y.
+
+        Unless it `is_bound`, the scores are log ratios of normalised densities, and count as they are.
+        """
+        blocks = splits[0].blocking.blocks(score, [split.test for split in splits])
+        folds = held_out_bounds(blocks, is_bound, rotates=True)
+        count, rng = min(seen_rows, *(len(split.train) for split in splits)), np.random.default_rng(0)
+        rows = np.stack([rng.choice(split.train, count, replace=False) for split in splits])
+        parts = np.array_split(rows, -(-count // MIN_NEGATIVES), 1)
+        seen = torch.cat([torch.as_tensor(score(part)).diagonal(dim1=1, dim2=2) for part in parts], 1).cpu().numpy()
+        optimistic = map(FoldScores.of_rows, rows, seen - [[fold.log_partition] for fold in folds])
+        return cls(folds, is_bound, list(optimistic), **others)
+
+    def bracket(self, units: np.ndarray) -> Bracket:
+        """Where the truth lies. `units` (N,) says which rows depend on each other."""
+        held_out, influence = (by_row(self.folds, name, len(units)) for name in ("pointwise", "influence"))
+        optimistic = by_row(self.optimistic, "pointwise", len(units))
+        return bracket(held_out, influence, optimistic, self.bias_share, units, self.doubt)
+
+    def warned(self, notices: Sequence[Notice]) -> Self:
+        """With these too, and one warning for each code."""
+        return replace(self, warnings=list({notice.code: notice for notice in (*self.warnings, *notices)}.values()))
 
 
-@dataclass(frozen=True)
 class Estimator(ABC):
-    """Its own keys are those of `settings.estimator`. It hands on the values that a stage needs, never the whole."""
+    """A way to estimate I(x; y). Make a subclass a frozen dataclass, whose fields are its options."""
 
-    settings: Settings
-
-    is_bound: ClassVar[bool] = True  # or else its scores are log ratios of normalised densities, and count as they are
-    aims_at_truth: ClassVar[bool] = False  # whether the result gets a best estimate
+    @abstractmethod
+    def estimate(self, pairs: "Pairs", splits: Sequence[Split], runtime: "Runtime") -> Estimate:
+        """It is given all its splits at once, so that they can be one batch. No side is constant."""
 
     @property
     def name(self) -> str:
-        """Of what gives `mi`."""
-        return self.settings.estimator.name
+        return type(self).__name__.lower()
 
-    def own_settings(self, kind: type[Own]) -> Own:
-        return validate_group(kind, "estimator", self.settings.estimator.model_extra or {})
-
-    @abstractmethod
-    def fit(self, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Fit:
-        """For I(x; y). It is given all its splits at once, so that they can be one batch. No side is constant."""
-
-    def check(self, pairs: Pairs) -> None:  # noqa: B027 (most have nothing to refuse)
+    def check(self, pairs: "Pairs") -> None:  # noqa: B027 (most have nothing to refuse)
         """Raises InputError if it cannot answer the user's question, which may have a `given`."""
 
-    def describe(self, pairs: Pairs) -> str:
+    def describe(self, pairs: "Pairs") -> str:
         """A line for the user, before the fit."""
         return f"Estimator: {self.name}."
 
-    def second_opinion(self, pairs: Pairs, found: Route) -> "Estimator | None":
-        """An estimator that may find more than this one `found`. It serves the best estimate alone."""
-        return None
+    def worth_checking(self, pairs: "Pairs", splits: Sequence[Split], first: Estimate) -> Sequence[Split]:
+        """After the `first` of a list of estimators: the splits on which this one may find more, if any."""
+        return splits
 
-    def is_bound_by_arithmetic(self, pairs: Pairs) -> bool:
+    def shortened(self, share: float) -> Self:
+        """With about this share of the work, for where only a ranking is wanted."""
+        return self
+
+    def is_bound_by_arithmetic(self, pairs: "Pairs") -> bool:
         """Whether a step is so much work that several devices had better share one split's batches than idle."""
         return False
-
-
-def make_estimator(settings: Settings) -> Estimator:
-    target = settings.estimator.target or f"mine.estimators.{settings.estimator.name}.ESTIMATOR"
-    try:
-        found = get_object(target)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"The estimator {target} cannot be imported. Choose one with estimator=.\n{error}") from None
-    if not (isinstance(found, type) and issubclass(found, Estimator)):
-        raise InputError(f"{target} is no subclass of {Estimator.__module__}.Estimator.")
-    return found(settings)

@@ -1,116 +1,86 @@
-"""I(x; y) by any estimator: each split is fitted and then scored on its test rows, on whichever device it falls to."""
+"""Runs a list of estimators on the splits, each split on whichever device it falls to."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from mine.cluster.ranks import Ranks
 from mine.cluster.signals import stop
 from mine.data.variables import Pairs, Table
-from mine.errors import Notice
-from mine.estimators.base import Estimator, SavedCritic, Split
+from mine.errors import GradientHealthError, Notice
+from mine.estimators.base import Estimate, Estimator, Split
 from mine.health.summaries import joined
-from mine.statistics.best import Route
+from mine.statistics.bound import FoldScores
 from mine.statistics.diagnostics import Curves
-from mine.statistics.held_out import FoldScores, score_held_out, score_seen, zero_scores
-from mine.statistics.inference import StandardError
 from mine.statistics.warnings import saturation
+from mine.training.checkpoints import StaleCheckpoint
 from mine.training.runtime import Runtime
 
-
-@dataclass(frozen=True)
-class Estimate:
-    """A held-out estimate, or one less another."""
-
-    folds: Sequence[FoldScores]
-    gaussian_mi: Sequence[float]  # whose mean is the linear-Gaussian estimate; empty if there is none
-    warnings: Sequence[Notice] = ()
-    curves: Curves = field(default_factory=lambda: Curves([], [], []))
-    health: dict[str, Any] = field(default_factory=dict)
-    critic: SavedCritic | None = None
-    winners: Sequence[str] = ()
-    seen: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # some training rows, and their scores
-    is_flexible: bool = False
-    is_unresolved: bool = False
-    less: "Estimate | None" = None
-    routes: Sequence[Route] = ()  # to a best estimate
-
-    def route(self, units: np.ndarray) -> Route:
-        """`units` (N,) says which rows depend on each other."""
-        rows, pointwise, influence = (
-            np.concatenate([getattr(fold, name) for fold in self.folds]) for name in ("rows", "pointwise", "influence")
-        )
-        held_out, seen = np.full((2, len(units)), np.nan)
-        held_out[rows] = pointwise
-        for own, scores in self.seen:
-            seen[own] = scores
-        # Against the same row's held-out score, which takes the luck of that row out of the difference.
-        gaps = (seen - held_out)[np.isfinite(seen - held_out)]
-        gap = float(gaps.mean()) if len(gaps) else 0.0
-        # Rows that no split tests still steady the mean.
-        values = np.where(np.isnan(held_out), seen - gap, held_out)
-        moves = values.copy()
-        moves[rows] += influence - pointwise + pointwise.mean() - influence.mean()
-        known = np.isfinite(values)
-        reach = StandardError(moves[known], units[known]).interval(0.0)[1]
-        codes = frozenset(warning.code for warning in self.warnings)
-        return Route(float(values[known].mean()), reach, gap, self.is_flexible, self.is_unresolved, codes)
+_log = logging.getLogger(__name__)
 
 
-def cross_fit(estimator: Estimator, splits: Sequence[Split], ranks: Ranks, pairs: Pairs, runtime: Runtime) -> Estimate:
-    """The `ranks` take a share of the splits each. Those of the `runtime` fit every split together."""
+def estimates_of(
+    estimators: Sequence[Estimator], pairs: Pairs, splits: Sequence[Split], runtime: Runtime
+) -> list[Estimate]:
+    """The first estimator's, and those of the others that were worth their time."""
     if any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y)):
-        return Estimate([zero_scores(split.test) for split in splits], gaussian_mi=[0.0])
-    own, is_tested = ranks.share(splits), np.zeros(len(pairs), bool)
-    is_tested[np.concatenate([split.test for split in splits])] = True
-    parts = [part for part in ranks.gather(lambda: _fit_and_score(estimator, own, pairs, runtime, is_tested)) if part]
-    folds = [fold for part in parts for fold in part.folds]
-    health = joined([part.health for part in parts], max)
-    warnings = [
-        *(saturation(folds, pairs) if folds and estimator.is_bound else ()),
-        *{warning.code: warning for part in parts for warning in part.warnings}.values(),
-        *(Notice(warning["code"], warning["message"]) for warning in health.get("warnings", ())),
+        return [Estimate([FoldScores.of_rows(s.test, np.zeros(len(s.test))) for s in splits], gaussian_mi=[0.0])]
+    first, others = _cross_fit(estimators[0], pairs, splits, runtime), []
+    for estimator in estimators[1:]:
+        if not (checked := estimator.worth_checking(pairs, splits, first)):
+            continue
+        try:
+            other = _cross_fit(estimator, pairs, checked, runtime.for_later_fit("{}-" + estimator.name, "second_"))
+        except GradientHealthError as error:  # the first estimate is sound, and is not to be lost
+            failure = Notice(error.code, f"The best guess goes without the {estimator.name} estimator: {error}")
+            first = replace(first, doubt="The estimator that would check the bound failed").warned([failure])
+            continue
+        others.append(other)
+        if other.health:
+            first = replace(first, health=first.health | {"second_opinion": other.health}).warned(_symptoms(other))
+    return [first, *others]
+
+
+def _cross_fit(estimator: Estimator, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Estimate:
+    share = runtime.sharing.share(splits)
+    parts = runtime.sharing.gather(lambda: _estimate(estimator, pairs, share, runtime) if share else None)
+    # Ranks that train together must also go on together, so all take the first one's word.
+    found = runtime.ranks.gather(lambda: _joined([part for part in parts if part]) if runtime.ranks.is_first else None)[
+        0
     ]
-    critics = [part.critic for part in parts if part.critic]
-    return Estimate(
-        folds,
-        [value for part in parts for value in part.gaussian_mi],
-        warnings,
-        Curves.side_by_side([part.curves for part in parts]),
-        health,
-        critics[0].joined(critics[1:]) if critics else None,
-        [winner for part in parts for winner in part.winners],
-        [own for part in parts for own in part.seen],
-        any(part.is_flexible for part in parts),
-        any(part.is_unresolved for part in parts),
-    )
+    assert found is not None
+    if found.is_bound and (saturated := saturation(found.folds, pairs)):
+        found = replace(found, doubt="The bound is saturated, and no other estimator found more").warned(saturated)
+    return found.warned(_symptoms(found))
 
 
-def _fit_and_score(
-    estimator: Estimator, splits: Sequence[Split], pairs: Pairs, runtime: Runtime, is_tested: np.ndarray
-) -> Estimate | None:
-    if not splits:
-        return None
+def _estimate(estimator: Estimator, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Estimate:
     # Only training has anything to save, and it asks signals to wait. Of ranks that fit together, the first stops all.
-    with stop.at_once(runtime.ranks.is_first):
-        fit = estimator.fit(pairs, splits, runtime)
-        if not runtime.ranks.is_first:
-            return None
-        tests, trains = [split.test for split in splits], [split.train for split in splits]
-        folds = score_held_out(fit.score, fit.blocking or splits[0].blocking, pairs, tests, estimator.is_bound)
-        seen = [score_seen(fit.score, trains, folds, is_tested)] if estimator.aims_at_truth else []
-    critic = fit.critic and fit.critic.normalised([fold.log_partition for fold in folds])
-    return Estimate(
-        folds,
-        fit.gaussian_mi,
-        fit.warnings,
-        fit.curves,
-        fit.health,
-        critic,
-        fit.winners,
-        seen,
-        fit.is_flexible,
-        fit.is_unresolved,
+    try:
+        with stop.at_once(runtime.ranks.is_first):
+            return estimator.estimate(pairs, splits, runtime)
+    except StaleCheckpoint as stale:
+        again = runtime.for_later_fit("{}-again")
+        if again.checkpoints and runtime.ranks.is_first and not again.checkpoints.path.exists():
+            _log.warning(f"The weights in {stale} do not fit today's method, so that fit starts again. The file stays.")
+        return _estimate(estimator, pairs, splits, again)
+
+
+def _joined(parts: Sequence[Estimate]) -> Estimate:
+    """The folds of all devices."""
+    lists = ("folds", "optimistic", "gaussian_mi", "winners")
+    critics = [part.critic for part in parts if part.critic]
+    return replace(
+        parts[0].warned([warning for part in parts for warning in part.warnings]),
+        **{name: [item for part in parts for item in getattr(part, name)] for name in lists},  # type: ignore[arg-type]
+        bias_share=max(part.bias_share for part in parts),
+        doubt=max(part.doubt for part in parts),
+        curves=Curves.side_by_side([part.curves for part in parts]),
+        health=joined([part.health for part in parts], max),
+        critic=critics[0].joined(critics[1:]) if critics else None,
     )
+
+
+def _symptoms(estimate: Estimate) -> list[Notice]:
+    return [Notice(warning["code"], warning["message"]) for warning in estimate.health.get("warnings", ())]

@@ -6,7 +6,6 @@ Both terms use the same splits, so most of their noise cancels. If the smaller t
 stands in for z in the larger, and that reads as information. So z comes with what it predicts of x and of y.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,22 +13,8 @@ import numpy as np
 from mine.data.sample import combined
 from mine.data.tables import join
 from mine.data.variables import Pairs, Table, Variable
-from mine.errors import InputError, Notice
-from mine.estimators.cross_fit import Estimate
-from mine.health.summaries import joined
+from mine.errors import InputError
 from mine.statistics.residuals import Explained, Residuals
-from mine.training.runtime import Runtime
-
-_NO_GUARANTEE = (
-    "Conditional information is estimated as a difference of two {}: it can be too high as well as too low. Check a "
-    "finding with preset=thorough, which tightens both."
-)
-_REWORDED = {
-    "saturated": "One of the two terms is at the limit of what these rows can show, so their difference is "
-    "unreliable. Use more rows, or condition on columns that tell less.",
-    "undertrained": "One of the two terms was still rising when training ended, so their difference is "
-    "unreliable. Raise training.max_steps, or use a slower preset.",
-}
 
 
 def with_predictions(pairs: Pairs, found: Residuals) -> Pairs:
@@ -74,16 +59,3 @@ def terms(pairs: Pairs) -> list[Pairs]:
     if isinstance(y, Table):
         return [replace(pairs, y=side, given=None) for side in (join(y, given), given)]
     raise InputError("`given` needs x or y to be columns, not both images or sequences. Set data.y_kind=table.")
-
-
-def difference(
-    estimate: Callable[[Pairs, Runtime], Estimate], both: Sequence[Pairs], runtime: Runtime, is_bound: bool
-) -> Estimate:
-    """The folds and curves are the larger term's. No one critic scores the difference."""
-    whole = estimate(both[0], runtime)
-    part = estimate(both[1], runtime.for_later_fit("given", prefix="given_"))
-    messages = {own.code: _REWORDED.get(own.code, own.message) for own in (*part.warnings, *whole.warnings)}
-    what = "lower bounds, which is itself no bound" if is_bound else "estimates"
-    messages["difference_of_bounds"] = _NO_GUARANTEE.format(what)
-    warnings = [Notice(code, message) for code, message in messages.items()]
-    return replace(whole, warnings=warnings, health=joined([whole.health, part.health]), critic=None, less=part)

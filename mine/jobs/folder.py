@@ -15,7 +15,7 @@ from filelock import BaseFileLock, Timeout
 from mine import locks
 from mine.errors import InputError
 from mine.files import write_atomically
-from mine.storage.job import FORMAT, Job, reconcile
+from mine.storage.job import FORMAT, Job
 
 TABLE_FILE = "questions.csv"  # a batch has it in place of result.json
 _LOCK_SECONDS = 2  # the ranks of a job that was just killed need a moment to follow it
@@ -29,10 +29,9 @@ _log = logging.getLogger(__name__)
 class JobFolder:
     path: Path
     job: Job
-    config: dict[str, Any]  # to run with: the live one, with later keys pinned to what the job began with
 
     def write(self, finished: bool) -> None:
-        record = {"format_version": FORMAT.version, **self.job.model_dump(), "finished": finished}
+        record = {"format_version": FORMAT.version, **self.job.model_dump(exclude={"is_older"}), "finished": finished}
         write_atomically(self.path / "job.json", json.dumps(record, indent=2).encode())
 
     @property
@@ -45,22 +44,19 @@ class JobFolder:
         )
 
     def changed_data(self, what: str) -> InputError:
-        is_text = "encoding" in self.config.get("data", ())
+        is_text = "encoding" in self.job.config.get("data", ())
         reading = f", or is read otherwise (see {', '.join(_DIALECT_KEYS)})" if is_text else ""
         return self.refusal(f"on different data: {what} has changed since{reading}")
 
 
 def _open(path: Path, config: dict[str, Any], data: str) -> JobFolder:
     """Refuses a folder that holds another job's work."""
-    job = _read_job(path)
+    job, folder = _read_job(path), JobFolder(path, Job(finished=False, data=data, config=config))
     if job is None:
-        folder = JobFolder(path, Job(finished=False, data=data, config=config), config)
         if folder.has_answer or (path / "checkpoints").exists():
             raise InputError(f"{path} holds results of unknown origin. Choose another output_dir.")
         return folder
-    stored, config = reconcile(job.config, config)
-    folder = JobFolder(path, job, config)
-    if changes := _differences(stored, config):
+    if changes := _differences(job.config, config, job.is_older):
         raise folder.refusal(f"with a different config: {'; '.join(changes)}")
     if job.data != data:
         raise folder.changed_data("the input")
@@ -151,10 +147,13 @@ def _read_job(path: Path) -> Job | None:
     raise InputError(f"{file} is damaged, or is not from this version of mine. Choose another output_dir.")
 
 
-def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+def _differences(old: Any, new: Any, is_older: bool, key: str = "") -> list[str]:
+    """A job of an earlier release goes on under today's method, so only the keys that both know must agree."""
     if isinstance(old, dict) and isinstance(new, dict):
-        names = sorted(old.keys() | new.keys())
-        return [line for name in names for line in _differences(old.get(name), new.get(name), f"{key}.{name}")]
+        names = sorted(old.keys() & new.keys() if is_older else old.keys() | new.keys())
+        return [
+            line for name in names for line in _differences(old.get(name), new.get(name), is_older, f"{key}.{name}")
+        ]
     if old == new or key[1:] in _DIALECT_KEYS:
         return []
     return [f"{key[1:]} was {json.dumps(old)} and is now {json.dumps(new)}"]

@@ -10,7 +10,6 @@ from mine import pipeline
 from mine.cluster.devices import job_ranks
 from mine.cluster.ranks import Ranks
 from mine.cluster.signals import stop
-from mine.config.compose import validate
 from mine.config.settings import Settings
 from mine.data.describe import fingerprint
 from mine.data.variables import Pairs
@@ -27,7 +26,6 @@ FREE_KEYS = {"output_dir", "progress", "checkpoint_seconds", "tracking", "health
 
 class Claim(NamedTuple):
     folder: JobFolder
-    settings: Settings  # to run with
     is_finished: bool
 
 
@@ -48,7 +46,7 @@ def run_job(
         return pipeline.run(pairs, settings, ranks=ranks)
     with stop.at_once(ranks.is_first):
         data = input_fingerprint(pairs, settings)
-    with claim_together(settings, data, ranks, keep=parent is not None) as (folder, settings, was_finished):
+    with claim_together(settings, data, ranks, keep=parent is not None) as (folder, was_finished):
         if was_finished:
             return Result.read(folder.path) if ranks.is_first else None
         checkpoints = Checkpoints(folder.path, settings.checkpoint_seconds)
@@ -74,9 +72,9 @@ def claim_together(settings: Settings, data: str, ranks: Ranks, keep: bool = Fal
     def claim_if_first() -> Claim | None:
         if not ranks.is_first:
             return None
-        path, config = Path(str(settings.output_dir)).expanduser(), settings.model_dump(mode="json")
+        path = Path(str(settings.output_dir)).expanduser()
         folder = stack.enter_context(claim(path, settings.model_dump(mode="json", exclude=FREE_KEYS), data, keep))
-        return Claim(folder, validate(config | folder.config), is_finished(path))
+        return Claim(folder, is_finished(path))
 
     all_data = ranks.gather(lambda: data)
     if others := [rank for rank, theirs in enumerate(all_data) if theirs != all_data[0]]:

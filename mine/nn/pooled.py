@@ -31,7 +31,12 @@ class PooledBound:
         sums = _total(torch.stack([torch.tensor([0, 0, 0, -math.inf], device=device), *self._batches]))
         true, rows, negatives, log_sum = _total(gather(sums)) if across_ranks else sums
         mean = true / rows
-        return mean - torch.logaddexp(log_sum, mean) + negatives.log1p()
+        return mean - log_partition(log_sum, negatives, mean)
+
+
+def log_partition(log_sum: Tensor, negatives: Tensor, mean_true: Tensor) -> Tensor:
+    """ln Z, from ln Σ exp T over the mismatched pairs, their number, and the true pairs' mean T."""
+    return torch.logaddexp(log_sum, mean_true) - negatives.log1p()
 
 
 def _total(sums: Tensor) -> Tensor:

@@ -1,16 +1,15 @@
 """Many estimates at once, from Python."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import timedelta
 from numbers import Integral
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from mine.config.compose import compose, validate
 from mine.config.durations import spell_duration
+from mine.config.keywords import Keywords, dates_of, settings_of
 from mine.config.settings import Settings
 from mine.data.convert import whole
 from mine.data.load import make_inputs
@@ -31,14 +30,15 @@ def screen(
     overrides: Sequence[str] = (),
     *,
     sets: Mapping[str, Sequence[str]] | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Answers:
     """Estimate the mutual information of each column of x with y, and rank them.
 
     x is a DataFrame, an array (N, D), or a dict of arrays such as a network's layers. `sets` names sets of columns
     to screen instead, as in {"size": ["height", "width"], "colour": ["rgb_*"]}. The other arguments are those of
-    `estimate`, but the preset is `fast` unless `overrides` names another.
+    `estimate`, but the preset is `fast` unless you name another.
     """
-    return _answer(x, y, given, groups, batch_settings("screen", overrides, seed, sets=sets))
+    return _answer(x, y, given, groups, settings_of(overrides, seed, keywords, kind="screen", sets=sets), keywords)
 
 
 def scan_lags(
@@ -50,15 +50,17 @@ def scan_lags(
     overrides: Sequence[str] = (),
     *,
     lags: Iterable[Any] | None = None,
-    time: Any = None,
+    **keywords: Unpack[Keywords],
 ) -> Answers:
     """Estimate I(x[t]; y[t + lag]), or I(x[t]; y[t + lag] | given[t]), for each of `lags`, such as range(-10, 11).
 
     Numbers count rows, which are in order. Lags with a unit, such as ["6h", "2D"] or a `pd.timedelta_range`, count
     by `time`, which has each row's date, or else by a pandas index of dates. With `groups`, each group is a series of
-    its own. The other arguments are those of `estimate`, but the preset is `fast` unless `overrides` names another.
+    its own. The other arguments are those of `estimate`, but the preset is `fast` unless you name another.
     """
-    return _answer(x, y, given, groups, batch_settings("lags", overrides, seed, **_lag_keys(lags)), time)
+    return _answer(
+        x, y, given, groups, settings_of(overrides, seed, keywords, kind="lags", **_lag_keys(lags)), keywords
+    )
 
 
 def transfer_entropy(
@@ -71,14 +73,14 @@ def transfer_entropy(
     *,
     lags: Iterable[Any] | None = None,
     history: int | None = None,
-    time: Any = None,
+    **keywords: Unpack[Keywords],
 ) -> Answers:
     """Estimate I(x[t - lag]; y[t] | y[t - 1], ..., y[t - history]) for each of `lags`, by default range(1, 6).
 
     `history` is 2 by default. `given` joins the condition at each of these times. The rest is as in `scan_lags`.
     """
-    settings = batch_settings("transfer", overrides, seed, history=history, **_lag_keys(lags))
-    return _answer(x, y, given, groups, settings, time)
+    settings = settings_of(overrides, seed, keywords, kind="transfer", history=history, **_lag_keys(lags))
+    return _answer(x, y, given, groups, settings, keywords)
 
 
 def select(
@@ -90,12 +92,13 @@ def select(
     overrides: Sequence[str] = (),
     *,
     count: int | None = None,
+    **keywords: Unpack[Keywords],
 ) -> Answers:
     """Pick `count` columns of x, by default 5: each time the one that tells most about y beyond those before it.
 
     Half of the rows pick, and the other half measure each gain. The other arguments are those of `screen`.
     """
-    return _answer(x, y, given, groups, batch_settings("select", overrides, seed, count=count))
+    return _answer(x, y, given, groups, settings_of(overrides, seed, keywords, kind="select", count=count), keywords)
 
 
 def _lag_keys(lags: Iterable[Any] | None) -> dict[str, Any]:
@@ -114,18 +117,9 @@ def _plain_lag(lag: Any) -> Any:
     return int(lag) if isinstance(lag, Integral) else lag
 
 
-def batch_settings(kind: str, overrides: Sequence[str], seed: int, **keys: Any) -> Settings:
-    """`keys` are those of the config's `question` group. One that is None keeps its value there."""
-    settings = compose(overrides if isinstance(overrides, str) else [*overrides, f"question={kind}"], seed)
-    config = settings.model_dump()
-    config["question"] |= {key: value for key, value in keys.items() if value is not None}
-    return validate(config)
-
-
-def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings, time: Any = None) -> Answers:
-    inputs = make_inputs(x, y, given, groups, settings.data)
-    questions = plan(inputs if time is None else replace(inputs, time=whole(time, "time")), settings, _dates(x, y))
-    with callers_device(settings, x, y, given, groups):
+def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings, keywords: Keywords) -> Answers:
+    questions = plan(make_inputs(x, y, given, groups, settings.data, dates_of(keywords)), settings, _dates(x, y))
+    with callers_device(settings, keywords.get("device"), x, y, given, groups):
         answers = ask(questions, settings, aloud=settings.progress)
     assert answers is not None  # a call from Python is rank 0
     return answers

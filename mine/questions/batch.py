@@ -36,7 +36,7 @@ def ask(plan: Plan, settings: Settings, sweep: str | None = None, aloud: bool = 
         if settings.output_dir:
             with stop.at_once(ranks.is_first):
                 digest = _digest(plan)
-            folder, settings, was_finished = stack.enter_context(claim_together(settings, digest, ranks))
+            folder, was_finished = stack.enter_context(claim_together(settings, digest, ranks))
         path = folder.path if folder else None
         if ranks.is_first:
             name, pairs = _first_usable(questions, settings)

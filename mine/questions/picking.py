@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from mine.cluster.ranks import Ranks
-from mine.config.compose import validate
 from mine.config.settings import Settings
 from mine.errors import InputError
+from mine.estimators.chosen import estimators_of
 from mine.files import write_atomically
 from mine.questions.plans import Question
 from mine.result import Result
@@ -20,13 +19,16 @@ STEPS = 0.4  # of the usual number. A ranking needs less than an estimate
 
 
 def for_picking(settings: Settings) -> Settings:
-    """Two folds, short training, no correction and no best guess, with nothing written."""
-    config: dict[str, Any] = settings.model_dump() | {"output_dir": None, "progress": False}
-    config["training"] |= {"folds": 2, "max_steps": max(1, round(STEPS * settings.training.max_steps))}
-    config["evaluation"] |= {"permutation_test": False}
-    config["critic"] |= {"correction": ()} if "correction" in config["critic"] else {}
-    config["estimator"] |= {"name": "critic"} if settings.estimator.name == "auto" else {}
-    return validate(config)
+    """Two folds of the first estimator alone, shortened, with nothing written."""
+    quick = {"objects": (estimators_of(settings)[0].shortened(STEPS),), "is_final": True}
+    return settings.model_copy(
+        update={
+            "output_dir": None,
+            "progress": False,
+            "training": settings.training.model_copy(update={"folds": 2}),
+            "estimator": settings.estimator.model_copy(update=quick),
+        }
+    )
 
 
 @dataclass(frozen=True)

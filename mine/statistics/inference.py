@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from mine.data.variables import Pairs
-from mine.statistics.held_out import FoldScores
+from mine.statistics.bound import FoldScores
 
 DRAWS = 99_999
 MIN_TIME_BLOCKS = 5
@@ -30,9 +30,10 @@ class StandardError:
         self.freedom = self.effective_units - 1
         self.error = float(np.sqrt(sums @ sums * self.effective_units / self.freedom)) / len(influence)
 
-    def interval(self, estimate: float) -> tuple[float, float]:
-        reach = float(stdtrit(self.freedom, 0.975)) * self.error
-        return estimate - reach, estimate + reach
+    @property
+    def reach(self) -> float:
+        """Half of the 95% interval."""
+        return float(stdtrit(self.freedom, 0.975)) * self.error
 
     def p_value(self, estimate: float) -> float:
         """One-sided, against a true value of 0, with the same widening by √2 as for the rotations."""
@@ -51,9 +52,9 @@ def rotation_p_value(folds: Sequence[FoldScores], seed: int) -> float:
     rng = np.random.default_rng(seed)
     observed, rotated = 0.0, np.zeros(DRAWS)
     for fold in folds:
-        steps = max(map(len, fold.shifts))
+        steps = max(map(len, fold.rotations))
         turns = np.arange(steps) / steps
-        sums = np.sum([shifts[(turns * len(shifts)).round().astype(int) % len(shifts)] for shifts in fold.shifts], 0)
+        sums = np.sum([shifts[(turns * len(shifts)).round().astype(int) % len(shifts)] for shifts in fold.rotations], 0)
         sums -= sums.mean()
         observed += sums[0]
         rotated += rng.choice(sums, DRAWS)

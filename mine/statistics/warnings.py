@@ -7,13 +7,13 @@ import numpy as np
 
 from mine.data.variables import Pairs
 from mine.errors import Notice
+from mine.statistics.blocks import MIN_NEGATIVES
+from mine.statistics.bound import FoldScores
 from mine.statistics.entropy import entropy, entropy_ceiling
-from mine.statistics.held_out import FoldScores
 from mine.statistics.inference import units
 
-MIN_EFFECTIVE_NEGATIVES = 100  # in the median fold
-MAX_RESOLVED = 5.0  # nats. The start cannot make one coordinate much sharper than this
-HIDDEN_ENTROPY = 0.1  # nats
+MAX_RESOLVED = 5.0  # nats. A critic cannot make one coordinate much sharper than this
+SLIGHT, SHORT = 0.1, 0.2  # nats
 FEW_UNITS = 500
 STILL_RISING = 0.02  # nats
 
@@ -21,12 +21,12 @@ STILL_RISING = 0.02  # nats
 def saturation(folds: Sequence[FoldScores], pairs: Pairs) -> list[Notice]:
     bound = float(np.concatenate([fold.pointwise for fold in folds]).mean())
     ceiling = entropy_ceiling(pairs.x, pairs.y)
-    if ceiling is not None and bound > ceiling - 0.05:
+    if ceiling is not None and bound > ceiling - SLIGHT / 2:
         return []  # nothing is left to find
     unit = units(pairs)
-    negatives_a_row = np.median([min(len(fold.shifts[0]), len(np.unique(unit[fold.rows]))) for fold in folds])
-    few_carry = np.median([fold.effective_negatives for fold in folds]) < MIN_EFFECTIVE_NEGATIVES and bound > 1
-    if bound > HIDDEN_ENTROPY and any(_hidden_entropy(label, folds) > HIDDEN_ENTROPY for label in pairs.labels):
+    negatives_a_row = np.median([min(len(fold.rotations[0]), len(np.unique(unit[fold.rows]))) for fold in folds])
+    few_carry = np.median([fold.effective_negatives for fold in folds]) < MIN_NEGATIVES and bound > 1
+    if bound > SLIGHT and any(_hidden_entropy(label, folds) > SLIGHT for label in pairs.labels):
         cause = "Each test fold holds only some of the classes, which caps what it can show"
         advice = "To see further, lower training.folds, or collect more groups or stretches of each class."
     elif bound > MAX_RESOLVED:
@@ -60,12 +60,16 @@ def undertraining(recent_gain: float, curve: str = "bound") -> list[Notice]:
     return [Notice("undertrained", message)]
 
 
+def shortfall(bound: float, best: float, doubt: str) -> list[Notice]:
+    """What the best estimate says of a bound. `doubt` is why its range has no top, if it has none."""
+    short = f"The truth is probably well above the bound, near {best:.2f} nats. Read the bound as 'at least'."
+    notices = [Notice("falls_short", short)] if best - max(bound, 0.0) > SHORT else []
+    return notices + [Notice("open_interval", f"{doubt}, so the best guess's range has no top.")] * bool(doubt)
+
+
 def scarcity(count: int, rows: int) -> list[Notice]:
     if count >= (FEW_UNITS if count == rows else FEW_UNITS // 10):
         return []
     what = "rows" if count == rows else "independent groups or stretches of time, in effect"
-    message = (
-        f"There are only {count} {what}, so the estimate is noisy and misses all but simple dependence. "
-        "Go by the interval, and collect more if you can."
-    )
+    message = f"There are only {count} {what}, so the estimate is noisy. Go by the range, and collect more if you can."
     return [Notice("few_rows", message)]

@@ -11,6 +11,7 @@ from mine.errors import InputError
 from mine.storage.versions import Format, Plain, Stored
 
 _MAGIC = b"mine-checkpoint"
+EARLIER_NAMES = {"fit-density": "second-opinion"}  # of a fit's file
 
 
 class Checkpoint(Stored):
@@ -25,11 +26,18 @@ class Checkpoint(Stored):
 
 
 def _from_version_1(state: Plain) -> Plain:
-    """It held no preprocessing, which is fitted again under the job's own config."""
+    """It held no preprocessing, which is fitted again."""
     return state | {"preprocessing": None}
 
 
-FORMAT = Format([_from_version_1])
+def _from_version_2(state: Plain) -> Plain:
+    """A critic's preprocessing held each fold's design effect too."""
+    if state["preprocessing"]:
+        state["preprocessing"][0]["fields"].pop("design_effects", None)
+    return state
+
+
+FORMAT = Format([_from_version_1, _from_version_2])
 
 
 def encode(checkpoint: Checkpoint) -> bytes:

@@ -36,6 +36,7 @@ class Encoder(Stored):
     gem_cells: int = 1
     noise: float = 0.0
     is_normalised: bool = False
+    is_instance: bool = False  # whether the user passed a module, whose class `target` only names
     backbone: Backbone | None = None  # what it needs of a row follows the values that `shape` counts
 
 
@@ -59,8 +60,8 @@ class Part(Stored):
 
     prefix: str
     architecture: Architecture
-    maps: Any  # for the network's x and y, one a copy, packed by estimators/critic/storage.py
-    choices: Any  # likewise: for each copy, how its scores are calibrated, and any baseline that joins them
+    maps: Any  # for the network's x and y, one a copy, packed by estimators/critic/packing.py
+    choices: Any  # likewise: for each fold, how its scores are combined with any baseline's
 
 
 class Header(Stored):
@@ -95,4 +96,9 @@ def _from_version_1(header: Plain) -> Plain:
     return {"schemas": header["schemas"], "swapped": header["swapped"], "parts": [part]}
 
 
-FORMAT = Format([_from_version_1])
+def _from_version_2(header: Plain) -> Plain:
+    """Its maps and choices are of kinds that released.py still reads."""
+    return header
+
+
+FORMAT = Format([_from_version_1, _from_version_2])

@@ -13,7 +13,6 @@ from torch import Tensor
 
 MAX_BLOCK_STEPS = 40
 BLOCK_VALUES = {"cpu": 2**20, "cuda": 2**25}  # on a CPU, as many as stay in its cache
-PREFETCHED = 2  # blocks
 
 Batch = tuple[Tensor, Tensor]
 
@@ -47,8 +46,8 @@ class RowOrder:
         """(folds, B)."""
         size = min(self.batch_size, *map(len, self.rows))
         batch = []
-        for fold, own in enumerate(self.rows):
-            epoch, position = divmod(step * self.world_size + self.rank, len(own) // size)
+        for fold, rows in enumerate(self.rows):
+            epoch, position = divmod(step * self.world_size + self.rank, len(rows) // size)
             batch.append(self._shuffled(fold, epoch)[position * size : (position + 1) * size])
         return np.stack(batch)
 
@@ -87,7 +86,7 @@ class Batches:
             coming: deque[Future[list[Batch]]] = deque()
             for steps in blocks:
                 coming.append(worker.submit(self._block, steps))
-                if len(coming) > PREFETCHED:
+                if len(coming) > 1:
                     yield coming.popleft().result()
             while coming:
                 yield coming.popleft().result()

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,9 +13,13 @@ from lightning.pytorch import Callback
 from mine.cluster.ranks import ALONE, Ranks
 from mine.cluster.signals import stop
 from mine.files import write_atomically
-from mine.storage.checkpoint import Checkpoint, decode, encode
+from mine.storage.checkpoint import EARLIER_NAMES, Checkpoint, decode, encode
 
 _log = logging.getLogger(__name__)
+
+
+class StaleCheckpoint(Exception):
+    """An earlier release wrote the checkpoint at this path, under a method that its weights alone fit."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,18 @@ class Checkpoints:
 
     def load(self) -> Checkpoint | None:
         """All ranks must call this together."""
-        path = self.path
+        earlier = self.named(EARLIER_NAMES.get(self.name, self.name)).path
+        path = earlier if earlier.exists() and not self.path.exists() else self.path
         content, *_ = self.ranks.gather(lambda: path.read_bytes() if self.ranks.is_first and path.exists() else None)
         return None if content is None else decode(content, path)
+
+    @contextmanager
+    def must_fit(self) -> Iterator[None]:
+        """Around the first use of what was loaded, where an error means that its shapes are not today's."""
+        try:
+            yield
+        except (RuntimeError, LookupError, TypeError) as error:
+            raise StaleCheckpoint(self.path) from error
 
     def save(self, checkpoint: Checkpoint) -> None:
         """If the disk refuses, the last one stays whole and the job goes on."""

@@ -14,6 +14,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from mine.cluster.devices import check_device
+from mine.errors import InputError
 from mine.health.findings import GradientHealthWarning
 
 if TYPE_CHECKING:
@@ -23,10 +24,16 @@ _CHATTY_LOGGERS = ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.u
 
 
 @contextmanager
-def callers_device(settings: "Settings", *inputs: Any) -> Iterator[None]:
-    """For a call from Python: the GPU of the first CUDA tensor in `inputs`, if any, is the current one meanwhile."""
+def callers_device(settings: "Settings", named: str | torch.device | None, *inputs: Any) -> Iterator[None]:
+    """For a call from Python: the `named` GPU, or that of the first CUDA tensor in `inputs`, is current meanwhile."""
     with ExitStack() as stack:
         index = None if settings.accelerator == "cpu" else next(_gpus_of(inputs), None)
+        if number := str(named).partition("cuda:")[2]:
+            if not (number.isdigit() and int(number) < torch.cuda.device_count()):
+                raise InputError(
+                    f"There is no GPU {named}: torch sees {torch.cuda.device_count()}. Choose another device."
+                )
+            index = int(number)
         if index is not None and index != torch.cuda.current_device():
             stack.callback(torch.cuda.set_device, torch.cuda.current_device())
             torch.cuda.set_device(index)

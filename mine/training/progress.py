@@ -10,14 +10,14 @@ from tqdm import tqdm
 
 from mine.nn.ema import EMALogMeanExp
 from mine.nn.pooling import GeM
-from mine.training.selection import Selection
+from mine.training.best_weights import BestWeights
 
 
 class Progress(Callback):
     """Curves are means over the folds. Nothing is read from the device between validations."""
 
     def __init__(
-        self, selection: Selection, max_steps: int, title: str, curve: str, show_bar: bool, swapped: bool
+        self, selection: BestWeights, max_steps: int, title: str, curve: str, show_bar: bool, swapped: bool
     ) -> None:
         self._selection, self._max_steps, self._title, self._show_bar = selection, max_steps, title, show_bar
         self._curve, self._swapped = curve, swapped

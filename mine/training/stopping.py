@@ -7,11 +7,9 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-MAX_VALIDATION_ROWS = 4096  # of a fold. More would cost time and decide nothing
-PROGRESS = 0.003  # nats that count as progress
-RELATIVE_PROGRESS = 0.004  # or this share of the bound, if that is more
+PROGRESS = 0.003  # nats that count as progress, or this share of a bound over 1
 GRACE = 0.25  # patience grows by this share of the steps taken, since late gains come slowly
-CATCH_UP = 1.5  # times the patience: the steps that a network has to catch up with its start
+CATCH_UP = 1.5  # times the patience: the steps that a network has to catch up with its first weights
 COLLAPSE = 1.0  # nats lost on validation rows, or half the bound if that is more
 
 
@@ -23,8 +21,8 @@ class ValidationBound(NamedTuple):
 @dataclass
 class Stopping:
     patience: int
-    luck: float  # nats by which a network must beat its start. The best of many tries is ahead by chance alone
-    needs_lead: bool = False  # whether a network that only draws level with its start is given up
+    luck: float  # nats by which a network must beat its first weights. The best of many tries is ahead by chance alone
+    needs_lead: bool = False  # whether a network that only draws level with its first weights is given up
     best: float = -math.inf
     best_step: int = 0
     milestone: float = -math.inf
@@ -35,8 +33,8 @@ class Stopping:
         """Takes in the validation after `step` steps."""
         if self.is_done:
             return False
-        progress = max(PROGRESS, RELATIVE_PROGRESS * validation.bound)
-        # The start sets no milestone: a network that is still catching up with it is making progress.
+        progress = PROGRESS * max(1.0, validation.bound)
+        # The first weights set no milestone: a network that is still catching up is making progress.
         if step and validation.bound > self.milestone + progress + validation.variance:
             self.milestone, self.milestone_step = validation.bound, step
         # A network that has learned its rows by heart never recovers, and goes on to explode.

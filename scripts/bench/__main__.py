@@ -6,11 +6,11 @@ from pathlib import Path
 
 from mine import tasks
 from mine.errors import InputError
-from scripts.bench import ablation, accuracy, calibration, conditional, correlation, few_rows, real
+from scripts.bench import ablation, accuracy, audit, calibration, conditional, correlation, few_rows, real
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
-EVERYTHING = (["timing"], ["accuracy", "--suite", ",".join(tasks.SUITES)], ["calibration"], ["correlation"])
+EVERYTHING = (["audit"], ["timing"], ["accuracy", "--suite", ",".join(tasks.SUITES)], ["calibration"], ["correlation"])
 
 
 def positive(text: str) -> int:
@@ -50,13 +50,18 @@ def make_parser() -> argparse.ArgumentParser:
         what = f"what runs beside it: {TORCH_MIST}, {KSG}, or mine with other overrides in one pair of quotes"
         sub.add_argument("--beside", nargs="*", default=default, help=f"{what} (default: %(default)s)")
 
+    sub = command("audit", "how often the range is wrong, on random questions whose answer is known")
+    sub.add_argument("--kind", nargs="*", choices=audit.KINDS, default=list(audit.KINDS))
+    sub.add_argument("--first", type=int, default=0, help="the number of the first question")
+    sub.add_argument("--count", type=positive, default=100, help="of each kind")
+
     add_rivals(add_tasks(command("accuracy", "error and CPU seconds, task by task, on one thread")), [])
     add_rivals(add_tasks(command("timing", "the same, side by side")), [TORCH_MIST, "preset=fast", TEXTBOOK])
 
     sub = add_tasks(command("ablation", "the error with each stage of the method turned off"))
     sub.set_defaults(suite=[suite for suite in tasks.SUITES if not suite.startswith("held-out")])
 
-    sub = command("real", "real data and real networks' activations, against a sceptic's baselines")
+    sub = command("real", "real data and real networks' activations, against simple baselines")
     sub.add_argument("--only", type=names, default=[], help="only pairs whose name holds one of these texts")
     add_rivals(sub, ["preset=fast"])
 
@@ -85,9 +90,11 @@ def make_parser() -> argparse.ArgumentParser:
 def run(args: argparse.Namespace) -> None:
     estimator = label(args.overrides)
     estimators = list(dict.fromkeys([estimator, *getattr(args, "beside", [])]))
-    subject = [*getattr(args, "suite", []), *getattr(args, "only", []), estimator]
+    subject = [*getattr(args, "kind", []), *getattr(args, "suite", []), *getattr(args, "only", []), estimator]
     report = Report(args.out, "-".join([args.command, *subject]), args.resume)
-    if args.command == "calibration":
+    if args.command == "audit":
+        audit.run(report, args.kind, range(args.first, args.first + args.count), args.overrides)
+    elif args.command == "calibration":
         calibration.run(report, estimator, args.rows, args.runs, args.seed)
     elif args.command == "few-rows":
         few_rows.run(args.rows, args.runs, args.seed)

@@ -11,22 +11,20 @@ from scripts.bench.estimators import DEFAULT
 from scripts.bench.report import Report
 
 STAGES = {
-    "Ranking, and all that needs it": "preprocessing.enabled=false",
-    "Screening": "preprocessing.screen=false",
-    "The Gaussian start": "preprocessing.start=false",
-    "Its standardised columns": "preprocessing.standardise=false",
-    "Its ICA": "preprocessing.unmix=false",
-    "Its harmonics": "preprocessing.harmonics=false",
+    "Normal scores, and all that needs them": "preprocessing.enabled=false",
+    "Projection pursuit": "without=directions",
+    "Screening": "without=screening",
+    "The Gaussian critic": "without=initialisation",
+    "Its ICA": "without=unmixing",
+    "Its harmonics": "without=harmonics",
+    "Whole numbers' order": "without=order",
     "Training": "training.max_steps=1",
     "MINE's moving average": "bound=dv",
     "Weight averaging": "training.average_weights=false",
-    "Input noise": "training.input_noise=false",
     "The correction": "critic.correction=[]",
-    "Calibration": "evaluation.calibrate=false",
-    "Whole numbers' order": "preprocessing.order=false",
     "The baselines": "evaluation.baselines=false",
-    "Patches": "encoder.patches=false",
-    "Giving up without a lead": "training.needs_lead=false",
+    "Stacking": "without=stacking",
+    "Density models": "without=densities",
 }
 
 
@@ -40,13 +38,21 @@ def run(report: Report, base: str, chosen: Sequence[tuple[str, tasks.Task]], row
 
 
 def summarise(table: pd.DataFrame, variants: dict[str, str]) -> pd.DataFrame:
-    table = table.assign(error=errors(table).abs())
+    table = table.assign(error=errors(table).abs(), best_error=(table["best"] - table["truth"]).abs())
     by_task = table.pivot(index="task", columns="estimator", values="error")
     lines = []
     for stage, estimator in variants.items():
-        own = table[table["estimator"] == estimator]
+        part = table[table["estimator"] == estimator]
         loss = by_task[estimator] - by_task[variants["Nothing"]]
-        by_suite = own.groupby("group", sort=False)["error"].mean().to_dict()
+        by_suite = part.groupby("group", sort=False)["error"].mean().to_dict()
         worst = f"{loss.max():.3f} on {loss.idxmax()}" if loss.max() > 0 else ""
-        lines.append({"Off": stage, **by_suite, "Largest loss": worst, "CPU seconds": f"{own['seconds'].mean():.1f}"})
+        lines.append(
+            {
+                "Off": stage,
+                **by_suite,
+                "Best estimate": part["best_error"].mean(),
+                "Largest loss": worst,
+                "CPU seconds": f"{part['seconds'].mean():.1f}",
+            }
+        )
     return pd.DataFrame(lines)

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,9 @@ from threadpoolctl import threadpool_limits
 
 import mine
 from mine.errors import GradientHealthError, InputError
+from scripts.bench.stages import without
 
-# Any other name is a line of overrides for mine.
+# Any other name is a line of overrides for mine, among which without=STAGE leaves out one of `stages.STAGES`.
 DEFAULT, TORCH_MIST, KSG = "default", "torch-mist", "ksg"
 TEXTBOOK = "experiment=textbook"
 BEST = ("best", "best_low", "best_high")
@@ -60,9 +61,9 @@ def _estimate(estimator: str, x: np.ndarray, y: np.ndarray, seed: int) -> dict[s
         return {"estimate": torch_mist(as_matrix(x), as_matrix(y), seed)}
     if estimator == KSG:
         return {"estimate": ksg(as_matrix(x), as_matrix(y))}
-    overrides = [] if estimator == DEFAULT else shlex.split(estimator)
     try:
-        result = mine.estimate(x, y, seed=seed, overrides=["accelerator=cpu", *overrides])
+        with stages_left_out([] if estimator == DEFAULT else shlex.split(estimator)) as overrides:
+            result = mine.estimate(x, y, seed=seed, overrides=overrides, device="cpu")
     except GradientHealthError as error:
         return {"estimate": np.nan, "warnings": error.code}
     low, high = result.interval
@@ -70,6 +71,16 @@ def _estimate(estimator: str, x: np.ndarray, y: np.ndarray, seed: int) -> dict[s
     fields = {"estimate": result.mi, "low": low, "high": high, "p_value": result.p_value, "warnings": codes}
     best = (result.best_estimate, *result.best_interval) if result.best_interval else ()
     return fields | dict(zip(BEST, best, strict=False))
+
+
+@contextlib.contextmanager
+def stages_left_out(words: Sequence[str]) -> Iterator[list[str]]:
+    """Gives the other words, which are overrides."""
+    with contextlib.ExitStack() as stack:
+        for word in words:
+            if word.startswith("without="):
+                stack.enter_context(without(word.removeprefix("without=")))
+        yield [word for word in words if not word.startswith("without=")]
 
 
 def as_matrix(values: np.ndarray) -> np.ndarray:

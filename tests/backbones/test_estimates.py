@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mine
 from mine.backbones.tokens import TokenModel
+from scripts.bench.stages import without
 from tests.backbones.models import QUICK, images, texts
 from tests.backbones.test_frozen_pass import by_hand
 from tests.end_to_end.processes import Train, Tripwire, numbers, result
@@ -69,7 +70,8 @@ def test_gem_learns_and_finds_what_the_mean_hides(model, tmp_path):
     labels = rng.integers(2, size=300)
     rows = 0.5 + labels[:, None, None] * np.repeat([-0.3, 0.3], 4) + rng.uniform(-0.15, 0.15, (300, 8, 8))
     common = f"encoder.x.backbone={model('vit')}", "training.max_steps=40", "evaluation.baselines=false"
-    found = estimate(rows, labels, *common, "preprocessing.start=false")
+    with without("initialisation"):
+        found = estimate(rows, labels, *common)
     assert found.mi > 0.55
     exponents = weights(found.critic, tmp_path / "critic", "exponent")
     assert len({3.0, *map(float, exponents)}) == 3
@@ -101,7 +103,7 @@ def test_a_backbone_on_each_side_and_a_saved_critic_scores_raw_rows(model, tmp_p
 
 def test_fine_tuning_gives_each_fold_its_own_copy_and_finds_more(model, tmp_path):
     (rows, labels), folder = texts(300, longest=20), model("bert")
-    common = f"encoder.y.backbone={folder}", "training.max_steps=60", "training.max_label_batch_size=32"
+    common = f"encoder.y.backbone={folder}", "training.max_steps=60", "training.batch_size=32"
     frozen = estimate(labels, rows, *common)
     tuned = estimate(labels, rows, *common, "encoder.y.finetune=true", "encoder.pretrained.learning_rate=3e-3")
     assert frozen.mi + 0.2 < tuned.mi < np.log(2)

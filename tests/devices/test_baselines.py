@@ -6,7 +6,7 @@ from tests.helpers import normal
 
 RNG = np.random.default_rng(0)
 CODE, X = RNG.integers(60, size=700), normal(700, 12)
-UNTRAINED = ["preset=fast", "training.max_steps=1", "preprocessing.start=false", "evaluation.negatives=128"]
+UNTRAINED = ["preset=fast", "training.max_steps=1", "critic=separable", "evaluation.negatives=128"]
 
 
 @pytest.mark.parametrize(
@@ -16,5 +16,5 @@ UNTRAINED = ["preset=fast", "training.max_steps=1", "preprocessing.start=false",
 )
 def test_each_baseline_wins_on_the_gpu_with_the_cpus_number(winner, x, y):
     gpu, cpu = (mine.estimate(x, y, overrides=[*UNTRAINED, f"accelerator={device}"]) for device in ("gpu", "cpu"))
-    assert all(winner in own for own in gpu.winners)
+    assert all(winner in name for name in gpu.winners)
     assert gpu.mi == pytest.approx(cpu.mi, abs=0.02)

@@ -26,7 +26,6 @@ TIMEOUT = 300  # only a failing test waits this long
 
 PRELOADED = [
     "mine.questions.batch",
-    "mine.estimators.auto",
     "mine.data.load",
     "mine.cli.sweep",
     "mine.reporting.plots",

@@ -12,7 +12,6 @@ from scipy import stats
 
 import mine
 from mine.errors import GradientHealthError
-from mine.estimators.density.method import DensityEstimator
 from mine.estimators.density.mixture import StudentMixture
 from mine.estimators.density.network import DensityNetwork
 from tests.end_to_end.processes import STEPS, Train, Tripwire, mlflow_runs, numbers, result
@@ -68,7 +67,7 @@ def test_the_default_keeps_the_bound_and_says_that_it_falls_short():
 
 
 def test_a_weak_bound_costs_no_second_fit(monkeypatch):
-    monkeypatch.setattr(DensityEstimator, "fit", lambda *_: pytest.fail("the density models ran"))
+    monkeypatch.setattr(mine.Density, "estimate", lambda *_: pytest.fail("the density models ran"))
     found = brief(*gaussian(2, 0.8, 2000))
     assert found.best_interval[0] < 1.022 < found.best_interval[1] < 1.25
 
@@ -155,12 +154,6 @@ def test_a_function_has_no_top_and_that_is_stored_as_null(tmp_path):
     assert "or more" in str(found)
 
 
-def test_with_given_the_best_estimate_is_mi():
-    z, a, b = normal(3, 600)
-    found = brief(z + a, z + a + b, given=z)
-    assert (found.best_estimate, found.best_interval) == (found.mi, found.interval)
-
-
 def test_a_screen_shows_both_numbers():
     x, y = gaussian(1, 0.8, 600)
     answers = mine.screen(pd.DataFrame({"a": x[:, 0], "b": normal(600, seed=3)}), y, overrides=BRIEF)
@@ -194,7 +187,7 @@ def strong_job(tmp_path):
 
 def test_a_job_that_is_stopped_in_its_second_opinion_resumes_to_the_same_numbers(tmp_path, strong_job):
     Train(tmp_path, *strong_job, "output_dir=whole").ends_with(0)
-    tripwire = Tripwire("os.rename", "second-opinion.ckpt", 7, signal.SIGTERM)
+    tripwire = Tripwire("os.rename", "fit-density.ckpt", 7, signal.SIGTERM)
     Train(tmp_path, *strong_job, "output_dir=cut", "checkpoint_seconds=0", tripwire=tripwire).ends_with(75)
     Train(tmp_path, *strong_job, "output_dir=cut").ends_with(0)
     assert numbers(tmp_path / "cut") == numbers(tmp_path / "whole")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import mine
+from mine.estimators import limits
 from mine.io.limits import MAX_STEPS
 from mine.nn.patches import PatchSequenceEncoder
 from tests.helpers import fast, normal
@@ -21,7 +22,7 @@ def tones(rows, length):
 
 
 def test_the_network_alone_finds_a_tone_in_long_sequences(monkeypatch):
-    """No linear model can. Batches shrink to hold the values asked for."""
+    """No linear model can. Batches shrink to hold a bounded number of values."""
     sizes, forward = set(), PatchSequenceEncoder.forward
 
     def counting(self, x, mask):
@@ -29,7 +30,8 @@ def test_the_network_alone_finds_a_tone_in_long_sequences(monkeypatch):
         return forward(self, x, mask)
 
     monkeypatch.setattr(PatchSequenceEncoder, "forward", counting)
-    assert fast(*tones(200, 1000), *SHORT, "training.max_batch_values=20000").mi > 0.5
+    monkeypatch.setattr("mine.estimators.critic.inputs.BATCH_VALUES", 20_000)
+    assert fast(*tones(200, 1000), *SHORT).mi > 0.5
     assert sizes == {20}
 
 
@@ -46,7 +48,7 @@ def test_a_critic_scores_long_rows_a_few_at_a_time(monkeypatch):
     sequences, label = tones(40, 500)
     critic = fast(sequences, label, *SHORT, "training.max_steps=1").critic
     whole, sizes, forward = critic.score(sequences, label), set(), PatchSequenceEncoder.forward
-    monkeypatch.setattr("mine.estimators.critic.fitted.EMBEDDED_VALUES", 500)
+    monkeypatch.setitem(limits.CHUNK_VALUES, "cpu", 500)
     monkeypatch.setattr(
         PatchSequenceEncoder, "forward", lambda own, x, mask: sizes.add(len(x)) or forward(own, x, mask)
     )

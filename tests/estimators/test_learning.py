@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import mine
+from scripts.bench.stages import without
 from tests.helpers import gaussian
 
-NETWORK_ALONE = ["preprocessing.start=false", "critic.correction=[]", "training.max_steps=90"]
+NETWORK_ALONE = ["critic.correction=[]", "training.max_steps=90"]
 
 
 def fast(x, y, *overrides):
@@ -19,7 +20,8 @@ def gain_in_training(result):
 
 
 def test_from_nothing_it_learns_the_information_of_gaussians():
-    result = fast(*gaussian(2, 0.8, 3000), *NETWORK_ALONE)
+    with without("initialisation"):
+        result = fast(*gaussian(2, 0.8, 3000), *NETWORK_ALONE)
     assert result.mi == pytest.approx(1.022, abs=0.1)
     assert gain_in_training(result) > 0.8
 
@@ -31,6 +33,6 @@ def test_it_learns_a_parity_of_three_that_no_closed_form_sees():
     assert 0.5 < result.mi <= np.log(2)
 
 
-def test_it_improves_on_its_start():
+def test_it_improves_on_its_initialisation():
     x, y = mine.tasks.get("clusters").sample(4000, 0)
     assert gain_in_training(fast(x, y, "critic.correction=[]", "training.max_steps=150")) > 0.1

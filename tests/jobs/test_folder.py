@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from mine.errors import InputError
@@ -13,17 +15,14 @@ def test_every_changed_key_is_named(tmp_path):
         pass
 
 
-def test_a_job_from_before_a_key_goes_on_with_its_old_value_unless_the_user_changes_it(tmp_path):
-    with claim(tmp_path, {"seed": 0}, "data"):
+def test_a_job_of_an_earlier_release_must_agree_on_the_keys_that_both_know(tmp_path):
+    stored = {"format_version": 1, "finished": False, "data": "data", "config": {"seed": 0, "gone": True}}
+    (tmp_path / "job.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="seed was 0"), claim(tmp_path, {"seed": 1}, "data"):
         pass
-    for _ in range(2):
-        with claim(tmp_path, {"seed": 0, "parallel": "auto"}, "data") as folder:
-            assert folder.config["parallel"] == "batches"
-            folder.write(finished=False)
-    with (
-        pytest.raises(InputError, match='parallel was "batches"'),
-        claim(tmp_path, {"seed": 0, "parallel": "folds"}, "data"),
-    ):
+    with claim(tmp_path, {"seed": 0, "parallel": "auto"}, "data") as folder:
+        folder.write(finished=False)
+    with pytest.raises(InputError, match='parallel was "auto"'), claim(tmp_path, {"seed": 0}, "data"):
         pass
 
 
@@ -36,7 +35,7 @@ def test_a_job_goes_on_with_another_encoding_if_that_gives_its_data(tmp_path):
     with pytest.raises(InputError, match="different data"), claim(tmp_path, named, "other"):
         pass
     with claim(tmp_path, named, "data") as folder:
-        assert folder.config["data"] == named["data"]
+        assert folder.job.config == named
 
 
 def test_a_finished_folder_is_opened_without_writing(tmp_path):
@@ -46,7 +45,7 @@ def test_a_finished_folder_is_opened_without_writing(tmp_path):
     (tmp_path / ".lock").unlink(missing_ok=True)
     (tmp_path / ".lock").mkdir()  # no lock can be made, as in a read-only folder, even for root
     with claim(tmp_path, {}, "data") as folder:
-        assert folder.job.finished
+        assert folder.has_answer
     with pytest.raises(InputError, match="different data"), claim(tmp_path, {}, "other"):
         pass
 
@@ -57,7 +56,7 @@ def test_a_finished_folder_is_opened_without_writing(tmp_path):
         ("result.json", "{}", "unknown origin"),
         ("job.json", "{", "damaged"),
         ("job.json", "[]", "damaged"),
-        ("job.json", '{"format_version": 2}', "not from this version"),
+        ("job.json", '{"format_version": 9}', "not from this version"),
     ],
 )
 def test_files_that_are_not_ours_are_left_alone(tmp_path, name, content, message):

@@ -10,7 +10,8 @@ from lightning.pytorch.loggers import CSVLogger
 from mine import pipeline
 from mine.config.compose import compose
 from mine.data.splits import make_folds
-from mine.estimators.base import Split, make_estimator
+from mine.estimators.base import Split
+from mine.estimators.chosen import estimators_of
 from mine.nn.layers import tensors_of_copy
 from mine.statistics.blocks import Blocking
 from mine.training.batches import RowOrder
@@ -22,13 +23,15 @@ from tests.helpers import BRIEF, normal, skewed
 
 def test_a_folds_critic_owes_nothing_to_its_test_rows():
     x, y = skewed(1500)
-    pairs, estimator = pairs_of(x, y**2), make_estimator(compose(["preset=fast", "training.max_steps=120"]))
-    splits = [Split(*fold, [fold], Blocking(1024, False, None)) for fold in make_folds(pairs, 3, 0.2, seed=0)]
+    pairs, estimator = pairs_of(x, y**2), estimators_of(compose(["preset=fast", "training.max_steps=120"]))[0]
+    splits = [
+        Split(*fold, [fold], Blocking(1024, False, np.arange(1500))) for fold in make_folds(pairs, 3, 0.2, seed=0)
+    ]
     changed = y**2
     changed[splits[0].test] = np.roll(changed[splits[0].test], 1)
     (first,), (second,) = (
-        estimator.fit(own, splits, Runtime(0, torch.device("cpu"), "fp32", False, {}, False)).critic.parts
-        for own in (pairs, replace(pairs, y=pairs_of(x, changed).y))
+        estimator.estimate(one, splits, Runtime(0, torch.device("cpu"), "fp32", False, {}, False)).critic.parts
+        for one in (pairs, replace(pairs, y=pairs_of(x, changed).y))
     )
     assert first.architecture == second.architecture
     assert first.architecture.is_corrected
@@ -37,8 +40,7 @@ def test_a_folds_critic_owes_nothing_to_its_test_rows():
         for fold in range(3)
     ]
     assert same == [True, False, False]
-    ours, theirs = first.choices[0].network, second.choices[0].network
-    assert (ours.low, ours.high) == (theirs.low, theirs.high)
+    assert first.combinations[0].stack.links == second.combinations[0].stack.links
 
 
 @pytest.mark.parametrize(("side", "other"), ["xy", "yx"])

@@ -1,24 +1,26 @@
-"""From the config and the inputs' shapes to a critic's architecture, and from that to its network."""
+"""From the options and the inputs' shapes to a critic's architecture, and from that to its network."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mine.config.settings import CriticSettings, EncoderSettings
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
-from mine.estimators.critic.encoders import EncodedVariable, build_encoder, design_encoder
-from mine.estimators.critic.preprocessing.columns import Cells
+from mine.estimators.columns import Cells
+from mine.estimators.critic.encoders import EncodedVariable, Modules, build_encoder, design_encoder
 from mine.estimators.critic.preprocessing.maps import ChannelMap, Preprocessing
 from mine.nn.correction import CorrectedCritic
 from mine.nn.critics import Critic, JointCritic, SeparableCritic
 from mine.nn.residual import LabelCritic, ResidualCritic
 from mine.storage.critic import Architecture
 
-FREE_COMPONENTS = 4  # left to the network, however many the start takes
+if TYPE_CHECKING:
+    from mine.estimators.critic import method
+
+FREE_COMPONENTS = 4  # left to the network, however many the Gaussian critic takes
 
 
 class LabelTables(NamedTuple):
@@ -29,7 +31,7 @@ class LabelTables(NamedTuple):
     input_noise: Tensor  # (copies, features of x), or (copies, 0) for none
 
 
-def label_tables(label: Variable, maps: Preprocessing, folds: Sequence[Fold], has_noise: bool) -> LabelTables:
+def label_tables(label: Variable, maps: Preprocessing, folds: Sequence[Fold]) -> LabelTables:
     """Half a row is added to each class, since a rare one can be missing from a fold's training rows."""
     assert isinstance(label, Table)
     count = len(label.categories[0])
@@ -37,37 +39,40 @@ def label_tables(label: Variable, maps: Preprocessing, folds: Sequence[Fold], ha
     classes = torch.stack([fitted(cells) for fitted in maps.y if not isinstance(fitted, ChannelMap)])
     counts = [np.bincount(label.codes[fold.train, 0], minlength=count) + 0.5 for fold in folds]
     log_prior = torch.from_numpy(np.stack(counts)).log().log_softmax(1).float()
-    return LabelTables(classes, log_prior, maps.input_noise if has_noise else maps.input_noise[:, :0])
+    return LabelTables(classes, log_prior, maps.input_noise)
 
 
 def design(
+    options: "method.Critic",
     x: EncodedVariable,
     y: EncodedVariable,
     x_shape: tuple[int, ...],
     y_shape: tuple[int, ...],
     maps: Preprocessing,
     labels: LabelTables | None,
-    encoder: EncoderSettings,
-    critic: CriticSettings,
 ) -> Architecture:
     copies, start_width = maps.correlations.shape
-    x_encoder = design_encoder(x, x_shape, y.kind, encoder)
+    x_encoder = design_encoder(x, x_shape, y.kind, options)
     return Architecture(
         x=x_encoder,
-        y=design_encoder(y, tuple(labels.classes.shape[2:]) if labels else y_shape, x.kind, encoder),
-        **critic.model_dump(include={"name", "hidden", "correction"}),
-        features=critic.features * (2 if x_encoder.is_normalised else 1),  # two images have no start to widen it
+        y=design_encoder(y, tuple(labels.classes.shape[2:]) if labels else y_shape, x.kind, options),
+        name=options.architecture,
+        hidden=options.joint_hidden if options.architecture == "joint" else (),
+        correction=options.correction if options.architecture == "residual" else (),
+        features=options.features * (2 if x_encoder.is_normalised else 1),  # two images have no Gaussian critic
         copies=copies,
         start_width=start_width,
         classes=labels.log_prior.shape[1] if labels else 0,
     )
 
 
-def build(architecture: Architecture, correlations: Tensor | None = None, labels: LabelTables | None = None) -> Critic:
+def build(
+    architecture: Architecture, modules: Modules, correlations: Tensor | None = None, labels: LabelTables | None = None
+) -> Critic:
     """Without the fitted values, the network is a shell for `load_state_dict`."""
     if correlations is None:
         correlations = torch.zeros(architecture.copies, architecture.start_width)
-    critic = _plain_critic(architecture, correlations)
+    critic = _plain_critic(architecture, modules, correlations)
     if architecture.classes:
         return LabelCritic(critic, *(labels or _blank_labels(architecture)))
     return with_correction(architecture, critic) if architecture.is_corrected else critic
@@ -81,10 +86,13 @@ def _components(architecture: Architecture) -> int:
     return max(architecture.features, architecture.start_width + FREE_COMPONENTS)
 
 
-def _plain_critic(architecture: Architecture, correlations: Tensor) -> Critic:
+def _plain_critic(architecture: Architecture, modules: Modules, correlations: Tensor) -> Critic:
     is_residual = architecture.name == "residual"
     width = _components(architecture) + 1 if is_residual else architecture.features
-    x, y = (build_encoder(side, width, architecture.copies) for side in (architecture.x, architecture.y))
+    x, y = (
+        build_encoder(side, module, width, architecture.copies)
+        for side, module in zip((architecture.x, architecture.y), modules, strict=True)
+    )
     if is_residual:
         correlations = nn.functional.pad(correlations, (0, width - 1 - architecture.start_width))
         return ResidualCritic(x, y, correlations, architecture.start_width)

@@ -2,7 +2,7 @@
 
     f(x) = dense(mean of the tokens) + W standardised(GeM⁺(tokens), GeM⁻(tokens))
 
-The means are columns like any others, with their Gaussian start and their baselines, so GeM has only to add to what
+The means are columns like any others, with their Gaussian critic and their baselines, so GeM has only to add to what
 mean pooling finds. To fine-tune, each copy pools the tokens of its own copy of the model; the means stay frozen.
 """
 
@@ -18,13 +18,13 @@ from mine.backbones.hub import check_unchanged
 from mine.backbones.tokens import TokenModel
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
+from mine.estimators.limits import CHOICE_ROWS
 from mine.nn.layers import MLP, PerCopy
 from mine.nn.optim import FineTuned
 from mine.nn.patches import FEATURE_NOISE, Scaled
 from mine.nn.signed_gem import KNOTS, SignedGeM
 from mine.storage.critic import Backbone, Encoder
 
-STANDARDISING_ROWS = 1024
 GAIN, SPREAD = 2.0, 0.1  # how fast the pooled path learns, and its first size
 MIN_SCALE = 0.1  # of the mean feature's, so that one which hardly varies is not blown up
 
@@ -72,7 +72,7 @@ def standardise_pooling(network: nn.Module, sides: Sequence[Variable], folds: Se
     for encoder, output in zip(encoders, outputs, strict=True):
         for member, fold in zip(encoder.pooled.members, folds, strict=True):
             assert isinstance(member, _Pooled)
-            member.standardise(torch.from_numpy(np.array(output.power_means[fold.train[:STANDARDISING_ROWS]])))
+            member.standardise(torch.from_numpy(np.array(output.power_means[fold.train[: CHOICE_ROWS // 4]])))
 
 
 def _trainable(backbone: Backbone) -> FineTuned | None:

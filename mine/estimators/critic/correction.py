@@ -2,30 +2,35 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mine.config.settings import PlainBound, TrainingSettings
 from mine.data.splits import Fold
 from mine.estimators.critic.architecture import with_correction
 from mine.estimators.critic.scoring import Scorer
+from mine.estimators.limits import CHOICE_ROWS
 from mine.health import summaries
 from mine.nn.critics import Critic
+from mine.statistics.warnings import FEW_UNITS, MAX_RESOLVED, SLIGHT
 from mine.storage.critic import Architecture
 from mine.training.fit import Trained
 
-MIN_ROWS = 500  # for training. On fewer, the correction only overfits
-MAX_ROWS = 2048  # for standardising its inputs
-MIN_BOUND, MAX_BOUND = 0.05, 5.5  # nats. Below there is no bump to shape, and above a batch has no near negatives
-BOUND = PlainBound(name="dv")  # the drawn negatives weigh about the same, so they need no moving average
+if TYPE_CHECKING:
+    from mine.estimators.critic import method
+
 NEGATIVES = 2  # a row, in training
 SCORED_NEGATIVES = 8  # a row, times exp(bound): about so many then score as high as the true pair
 
 
 def wanted(architecture: Architecture, bounds: Sequence[float], folds: Sequence[Fold]) -> list[bool]:
-    """For each copy. Against a label there is nothing to correct: the critic is a classifier already."""
-    can_help = bool(architecture.correction) and not architecture.classes and _rows(folds) >= MIN_ROWS
-    return [can_help and MIN_BOUND < bound < MAX_BOUND for bound in bounds]
+    """For each fold. A classifier needs no correction, and on few rows one only overfits.
+
+    Under a slight bound there is no bump to shape, and over a high one a batch has no near negatives.
+    """
+    can_help = bool(architecture.correction) and not architecture.classes and _rows(folds) >= FEW_UNITS
+    return [can_help and SLIGHT / 2 < bound < MAX_RESOLVED for bound in bounds]
 
 
 def begin(architecture: Architecture, frozen: Critic, scorer: Scorer, folds: Sequence[Fold]) -> Critic:
@@ -35,16 +40,11 @@ def begin(architecture: Architecture, frozen: Critic, scorer: Scorer, folds: Seq
     return critic
 
 
-def schedule(first: TrainingSettings) -> TrainingSettings:
-    """So small a network learns quickly, or not at all."""
-    own = {
-        "negatives": NEGATIVES,
-        "learning_rate": 2.5 * first.learning_rate,
-        "max_steps": -(-first.max_steps // 2),
-        "patience": -(-first.patience // 6),
-        "needs_lead": False,  # it starts level, and its first gains can come after one validation
-    }
-    return first.model_copy(update=own)
+def schedule(first: "method.Critic") -> "method.Critic":
+    """So small a network learns quickly, or not at all. Its negatives weigh alike, and need no moving average."""
+    bound = {"bound": "dv", "alpha": type(first).alpha, "clip": type(first).clip, "negatives": NEGATIVES}
+    steps = {"max_steps": -(-first.max_steps // 2), "patience": -(-first.patience // 6)}
+    return replace(first, learning_rate=2.5 * first.learning_rate, **bound, **steps)  # type: ignore[arg-type]
 
 
 def with_fewer_negatives(scorer: Scorer, trained: Trained) -> Scorer:
@@ -53,7 +53,7 @@ def with_fewer_negatives(scorer: Scorer, trained: Trained) -> Scorer:
 
 
 def joined(first: Trained, second: Trained) -> Trained:
-    """Both fits as one. The first critic stays, unless some copy's validation rows prefer its correction."""
+    """Both fits as one. The first critic stays, unless some fold's validation rows prefer its correction."""
     return second._replace(
         critic=second.critic if second.has_improved else first.critic,
         curves=first.curves.followed_by(second.curves),
@@ -65,4 +65,4 @@ def joined(first: Trained, second: Trained) -> Trained:
 
 
 def _rows(folds: Sequence[Fold]) -> int:
-    return min(MAX_ROWS, *(len(fold.train) for fold in folds))
+    return min(CHOICE_ROWS // 2, *(len(fold.train) for fold in folds))

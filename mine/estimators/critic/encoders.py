@@ -3,15 +3,16 @@
 import inspect
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from hydra.errors import InstantiationException
 from hydra.utils import get_object, instantiate
 from torch import Tensor, nn
 
-from mine.config.settings import EncoderChoice, EncoderSettings
+from mine.config.settings import ImportedEncoder
 from mine.data.variables import Images, Pairs, Table, Variable
 from mine.errors import InputError
 from mine.estimators.critic.backbone import BackboneEncoder, backbone_of
@@ -20,6 +21,10 @@ from mine.nn.layers import MLP, Linear, PerCopy
 from mine.nn.patches import PatchImageEncoder, PatchSequenceEncoder
 from mine.storage.critic import Encoder, Kind
 
+if TYPE_CHECKING:
+    from mine.estimators.critic.method import Critic, EncoderChoice
+
+Modules = tuple[nn.Module | None, nn.Module | None]  # that the user passed, for the network's x and y
 SPATIAL = ("image", "sequence")
 _WORDS = {
     "vector": "vector (a dense network)",
@@ -38,66 +43,79 @@ _FIXES = {
 class EncodedVariable(NamedTuple):
     variable: Variable
     kind: Kind  # of its encoder
-    choice: EncoderChoice
+    custom: nn.Module | ImportedEncoder | None
+
+    @property
+    def module(self) -> nn.Module | None:
+        return self.custom if isinstance(self.custom, nn.Module) else None
 
 
-def orient(pairs: Pairs, settings: EncoderSettings) -> tuple[EncodedVariable, EncodedVariable, bool]:
+def orient(pairs: Pairs, *choices: "EncoderChoice") -> tuple[EncodedVariable, EncodedVariable, bool]:
     """The critic's x and y, and whether they are the user's y and x: only y can be a label to normalise over."""
-    x = EncodedVariable(pairs.x, choose_kind(pairs.x, settings.x, "x"), settings.x)
-    y = EncodedVariable(pairs.y, choose_kind(pairs.y, settings.y, "y"), settings.y)
+    x, y = (
+        EncodedVariable(variable, choose_kind(variable, choice, side), None if isinstance(choice, str) else choice)
+        for variable, choice, side in zip((pairs.x, pairs.y), choices, "xy", strict=True)
+    )
     return (y, x, True) if x.kind == "label" and y.kind != "label" else (x, y, False)
 
 
-def choose_kind(variable: Variable, choice: EncoderChoice, side: str) -> Kind:
+def choose_kind(variable: Variable, choice: "EncoderChoice", side: str) -> Kind:
     natural: Kind = "image" if isinstance(variable, Images) else "sequence"
     if isinstance(variable, Table):
         natural = "label" if variable.is_label else "vector"
-    if choice.name == "auto" or choice.pretrained:
+    name = "auto" if isinstance(choice, nn.Module) else choice if isinstance(choice, str) else choice.name
+    if name == "auto":
         return natural
-    if choice.name == natural or (choice.name, natural) == ("vector", "label"):
-        return choice.name
+    if name == natural or (name, natural) == ("vector", "label"):
+        return name
     raise InputError(
-        f"encoder.{side}.name is {choice.name}, but {side} was read as {natural} data. "
-        f"Set encoder.{side}.name=auto, or use {_FIXES[choice.name].format(side=side)}."
+        f"encoder.{side}.name is {name}, but {side} was read as {natural} data. "
+        f"Set encoder.{side}.name=auto, or use {_FIXES[name].format(side=side)}."
     )
 
 
-def describe_encoder(variable: Variable, choice: EncoderChoice, side: str) -> str:
-    if choice.pretrained:
-        return f"{choice.pretrained} ({'fine-tuned' if choice.finetune else 'frozen'}, then GeM)"
-    return choice.target or _WORDS[choose_kind(variable, choice, side)]
+def describe_encoder(variable: Variable, choice: "EncoderChoice", side: str) -> str:
+    if backbone := backbone_of(variable):
+        return f"{backbone.name} ({'frozen' if backbone.learning_rate is None else 'fine-tuned'}, then GeM)"
+    return _WORDS[choose_kind(variable, choice, side)] if isinstance(choice, str) else _name_of(choice)
 
 
-def design_encoder(side: EncodedVariable, shape: tuple[int, ...], other: Kind, settings: EncoderSettings) -> Encoder:
-    """`shape` is that of one row of its input. Beside a start, a label reaches its encoder as a vector."""
-    variable = side.variable
-    has_patches = settings.patches and side.kind in SPATIAL and not side.choice.target
+def _name_of(custom: nn.Module | ImportedEncoder) -> str:
+    return custom.target if isinstance(custom, ImportedEncoder) else type(custom).__qualname__
+
+
+def design_encoder(side: EncodedVariable, shape: tuple[int, ...], other: Kind, options: "Critic") -> Encoder:
+    """`shape` is that of one row of its input. Beside a Gaussian critic, a label reaches its encoder as a vector."""
+    variable, custom = side.variable, side.custom
+    has_patches = side.kind in SPATIAL and custom is None
     # Labels are soon learned by heart. Noise prevents that, and fades as rows come to outnumber values.
     backbone = backbone_of(variable)
     values = backbone.width if backbone else math.prod(shape)
-    noise = min(settings.noise, math.sqrt(values / len(variable)))
+    noise = min(options.noise, math.sqrt(values / len(variable)))
     return Encoder(
         kind="vector" if len(shape) == 1 else side.kind,
         shape=shape,
         classes=len(variable.categories[0]) if isinstance(variable, Table) and not shape else 0,
-        target=side.choice.target,
-        arguments=side.choice.arguments if side.choice.target else {},
-        hidden=settings.hidden,
-        widths=settings.widths,
-        gem_p=settings.gem.p,
-        gem_per_channel=settings.gem.per_channel,
+        target=None if custom is None else _name_of(custom),
+        arguments=custom.arguments if isinstance(custom, ImportedEncoder) else {},
+        is_instance=side.module is not None,
+        hidden=options.hidden,
+        widths=options.widths,
+        gem_p=options.gem_p,
+        gem_per_channel=options.gem_per_channel,
         patches=has_patches,
-        gem_cells=settings.gem.cells,
+        gem_cells=options.gem_cells,
         noise=noise if (has_patches or backbone) and other == "label" else 0.0,
         is_normalised=has_patches and other in SPATIAL,
         backbone=backbone,
     )
 
 
-def build_encoder(encoder: Encoder, out_features: int, copies: int) -> nn.Module:
+def build_encoder(encoder: Encoder, module: nn.Module | None, out_features: int, copies: int) -> nn.Module:
     """(copies, B, *shape) -> (copies, B, out_features)."""
     if encoder.target:
-        return _CustomEncoder(encoder, out_features, copies)
+        make = _constructor(encoder, out_features) if module is None else lambda: deepcopy(module).cpu()
+        return _CustomEncoder(encoder, make, out_features, copies)
     if encoder.kind == "vector":
         dense = _dense(encoder.shape[0], encoder.hidden, out_features, copies)
         return BackboneEncoder(encoder, dense, copies) if encoder.backbone else dense
@@ -112,7 +130,7 @@ def _convolutional(encoder: Encoder, out_features: int) -> nn.Module:
         return PatchImageEncoder(shape, *options, encoder.gem_cells, encoder.noise, encoder.is_normalised)
     if encoder.patches:
         return _Unpadded(PatchSequenceEncoder(shape, *options, encoder.noise, encoder.is_normalised))
-    if encoder.kind == "image":
+    if encoder.kind == "image":  # these two are for stored critics
         return ImageEncoder(shape[0], *options)
     return _Unpadded(SequenceEncoder(shape[0], *options))
 
@@ -146,9 +164,8 @@ class _Unpadded(nn.Module):
 class _CustomEncoder(nn.Module):
     """The user's module, then a linear layer to the width that the critic needs."""
 
-    def __init__(self, encoder: Encoder, out_features: int, copies: int) -> None:
+    def __init__(self, encoder: Encoder, make: Callable[[], nn.Module], out_features: int, copies: int) -> None:
         super().__init__()
-        make = _constructor(encoder, out_features)
         members = [_Unpadded(make()) if encoder.kind == "sequence" else make() for _ in range(copies)]
         (width,) = {_output_width(member, encoder) for member in members}  # lazy layers take shape here
         self.custom = PerCopy(members)

@@ -1,151 +1,215 @@
-"""The method, step by step. All splits, and all members of their ensembles, are copies within one network."""
+"""MINE, step by step. All splits, and all members of their ensembles, are one batched network."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated, Literal, Self
 
-from mine.config.settings import Frozen, TrainingSettings
+from pydantic import Field, InstanceOf, PositiveInt
+from torch import nn
+
+from mine.config.settings import BoundName, EncoderName, ImportedEncoder, NonNegative, Positive, Widths
 from mine.data.schema import schema_of
+from mine.data.splits import Fold
 from mine.data.variables import Pairs, Table
 from mine.errors import InputError
-from mine.estimators.base import Estimator, Fit, Split
-from mine.estimators.critic import correction, storage
+from mine.estimators.base import Estimate, Split
+from mine.estimators.critic import correction, packing
 from mine.estimators.critic.architecture import build, design, label_tables
 from mine.estimators.critic.backbone import standardise_pooling
-from mine.estimators.critic.calibration import calibrate
-from mine.estimators.critic.competition import chosen_scores, compete, uncontested
-from mine.estimators.critic.encoders import describe_encoder, orient
+from mine.estimators.critic.combination import combine, combined_scores
+from mine.estimators.critic.encoders import EncodedVariable, describe_encoder, orient
 from mine.estimators.critic.fitted import FittedCritic, FittedPart
-from mine.estimators.critic.inputs import Inputs, with_smaller_batch
+from mine.estimators.critic.inputs import Inputs, affordable_batch, all_inputs
 from mine.estimators.critic.preprocessing.fit import fit_preprocessing
-from mine.estimators.critic.preprocessing.maps import CodeMap
+from mine.estimators.critic.preprocessing.maps import CodeMap, Preprocessing
 from mine.estimators.critic.scoring import Scorer
 from mine.estimators.critic.validation import validate
-from mine.nn.critics import Critic
+from mine.estimators.limits import NARROW, row_values
+from mine.estimators.options import NetworkEstimator, option
+from mine.statistics.best import FIXED_MODEL, NETWORK
 from mine.statistics.warnings import undertraining
-from mine.training.fit import train
+from mine.training.fit import Trained, train
 from mine.training.module import MINE
 from mine.training.runtime import Runtime
 
+EncoderChoice = EncoderName | InstanceOf[nn.Module] | InstanceOf[ImportedEncoder]
 
-class CriticEstimator(Estimator):
-    def fit(self, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Fit:
-        settings, training = self.settings, self.settings.training
+
+@dataclass(frozen=True, kw_only=True)
+class Critic(NetworkEstimator):
+    """A lower bound from a trained critic. docs/configs.md explains each option under its key.
+
+    An encoder may be a module of your own, from a batch to (B, features). Each fold trains a copy of it.
+    """
+
+    bound: BoundName = option("mine", "bound.name")
+    alpha: Annotated[float, Field(gt=0, le=1)] = option(0.1, "bound.alpha")
+    clip: Positive = option(5.0, "bound.clip")
+    architecture: Literal["residual", "separable", "joint"] = option("residual", "critic.name")
+    features: PositiveInt = option(16, "critic.features")
+    joint_hidden: Widths = option((64, 32), "critic.hidden")
+    correction: tuple[PositiveInt, ...] = option((32, 32), "critic.correction")
+    x_encoder: EncoderChoice = option("auto", "encoder.x")
+    y_encoder: EncoderChoice = option("auto", "encoder.y")
+    hidden: tuple[PositiveInt, ...] = option((48, 48, 48), "encoder.hidden")
+    widths: Widths = option((16, 16, 64), "encoder.widths")
+    noise: NonNegative = option(0.3, "encoder.noise")
+    gem_p: Annotated[float, Field(ge=1, allow_inf_nan=False)] = option(3.0, "encoder.gem.p")
+    gem_per_channel: bool = option(False, "encoder.gem.per_channel")
+    gem_cells: PositiveInt = option(2, "encoder.gem.cells")
+    gem_learning_rate_factor: Positive | None = option(None, "encoder.gem.learning_rate_factor")
+    preprocess: bool = option(True, "preprocessing.enabled")
+    baselines: bool = option(True, "evaluation.baselines")
+    negatives: PositiveInt | None = option(None, "training.negatives")
+    weight_decay: NonNegative = option(0.1, "training.weight_decay")
+    block_size: PositiveInt = option(256, "evaluation.block_size")
+    compile: bool = option(False, "compile")
+
+    def estimate(self, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Estimate:
         folds = [member for split in splits for member in split.members]
-        x, y, swapped = orient(pairs, settings.encoder)
+        x, y, swapped = orient(pairs, self.x_encoder, self.y_encoder)
         runtime.seed_torch()
 
-        # 1. Preprocess: Gaussianise the columns, screen them, and fit a Gaussian critic to start from.
-        if runtime.checkpoints and (saved := runtime.checkpoints.load()) and saved.preprocessing:
-            maps = storage.unpack(*saved.preprocessing)
-        else:
-            has_start = settings.critic.name == "residual"
-            maps = fit_preprocessing(x, y, folds, splits[0].blocking.units, settings.preprocessing, has_start)
+        # 1. Preprocess: take normal scores, find the columns and sums that matter, and fit a Gaussian critic.
+        maps = self._preprocessing(x, y, folds, splits[0], runtime)
 
-        # 2. Build the network. Against a label it takes the codes, and is normalised over the classes.
-        is_normalised = y.kind == "label" and settings.critic.name != "joint"
-        labels = label_tables(y.variable, maps, folds, training.input_noise) if is_normalised else None
-        x_inputs = Inputs(x.variable, maps.x, runtime.device)
-        y_inputs = Inputs(y.variable, [CodeMap()] * len(folds) if labels else maps.y, runtime.device)
-        training = with_smaller_batch(training, (x_inputs, y_inputs), is_normalised)
-        architecture = design(x, y, x_inputs.shape, y_inputs.shape, maps, labels, settings.encoder, settings.critic)
-        network = build(architecture, maps.correlations, labels)
-        standardise_pooling(network, (x.variable, y.variable), folds)
-        scorer = Scorer(x_inputs, y_inputs, splits[0].blocking, settings.evaluation.block_size)
-
-        # 3. Train it on the bound. Each copy keeps the weights that do best on its validation rows.
-        trained = train(
-            self._module(network, len(folds), training, settings.bound, runtime),
-            (x_inputs, y_inputs),
-            folds,
-            partial(validate, scorer, folds),
-            training,
-            runtime,
-            compile=settings.compile,
-            preprocessing=storage.packed(maps),
-            swapped=swapped,
+        # 2. Build the network, initialised to that critic. Against a label it is normalised over the classes.
+        is_normalised = y.kind == "label" and self.architecture != "joint"
+        labels = label_tables(y.variable, maps, folds) if is_normalised else None
+        inputs = (
+            Inputs(x.variable, maps.x, runtime.device),
+            Inputs(y.variable, [CodeMap()] * len(folds) if labels else maps.y, runtime.device),
         )
+        architecture = design(self, x, y, inputs[0].shape, inputs[1].shape, maps, labels)
+        modules = (x.module, y.module)
+        network = build(architecture, modules, maps.correlations, labels)
+        standardise_pooling(network, (x.variable, y.variable), folds)
+        scorer = Scorer(*inputs, splits[0].blocking, self.block_size)
+
+        # 3. Train it on the bound. Each fold keeps the weights that do best on its validation rows.
+        first = replace(self, batch_size=affordable_batch(self.batch_size, inputs, is_normalised))
+        trained = first._train(network, scorer, folds, runtime, swapped, preprocessing=packing.packed(maps))
 
         # 4. Freeze it, and train a small joint network on top, where there is a shape left to draw.
         if any(wanted := correction.wanted(architecture, trained.bounds, folds)):
             runtime.seed_torch()
-            network = correction.begin(architecture, trained.critic, scorer, folds)
-            short = correction.schedule(training)
-            corrected = train(
-                self._module(network, len(folds), short, correction.BOUND, runtime),
-                (x_inputs, y_inputs),
+            corrected = correction.schedule(first)._train(
+                correction.begin(architecture, trained.critic, scorer, folds),
+                correction.with_fewer_negatives(scorer, trained),
                 folds,
-                partial(validate, correction.with_fewer_negatives(scorer, trained), folds),
-                short,
                 runtime.for_later_fit("{}-correction", first_step=trained.curves.steps[-1]),
-                title="Correcting",
-                left_out=[not own for own in wanted],
-                swapped=swapped,
+                swapped,
+                corrects=wanted,
             )
             trained = correction.joined(trained, corrected)
             if corrected.has_improved:
                 architecture = architecture.model_copy(update={"is_corrected": True})
                 scorer = correction.with_fewer_negatives(scorer, trained)
 
-        # 5. Calibrate: cut the scores to the range that the training rows support, and mend their profile.
-        calibrations = calibrate(trained.critic, scorer, folds, max(trained.bounds), settings.evaluation.calibrate)
+        # 5. Weigh it with cheap baselines, unless they would see behind the back of a user's own encoder.
+        combinations = combine(trained.critic, scorer, folds, self.baselines and not self._has_custom_encoder)
 
-        # 6. Let cheap baselines compete with it, unless they would see behind the back of a user's own encoder.
-        choices, warnings = list(map(uncontested, calibrations)), undertraining(trained.recent_gain)
-        if settings.evaluation.baselines:
-            choices, failure = compete(trained.critic, scorer, folds, calibrations, maps, not self._has_own_encoder)
-            warnings += failure
-
-        part = FittedPart.of(trained.critic, architecture, (x_inputs.maps, y_inputs.maps), choices)
-        return Fit(
-            partial(chosen_scores, trained.critic, scorer, choices),
-            scorer.blocking,
-            warnings,
-            trained.curves,
-            trained.health,
-            maps.gaussian_mi,
-            FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]),
-            [choice.name for choice in choices],
-            is_flexible=trained.has_improved and not pairs.labels,  # a classifier's gap is mostly memorised labels
-            is_unresolved=self._sees_through_encoder(pairs),
+        # 6. Score the test rows.
+        found = Estimate.from_scores(
+            partial(combined_scores, trained.critic, scorer, combinations),
+            [split._replace(blocking=scorer.blocking) for split in splits],
+            # A classifier's gap is mostly memorised labels.
+            bias_share=NETWORK if trained.has_improved and not pairs.labels else FIXED_MODEL,
+            doubt="" if self._sees_all_of(pairs) else "No other estimator can check the bound on these data",
+            is_restricted=not self._sees_all_of(pairs),
+            warnings=undertraining(trained.recent_gain),
+            curves=trained.curves,
+            health=trained.health,
+            gaussian_mi=maps.gaussian_mi,
+            winners=[combination.name for combination in combinations],
         )
+        by_member = [fold.log_partition for fold, split in zip(found.folds, splits, strict=True) for _ in split.members]
+        saved = [combination.for_saving(nats) for combination, nats in zip(combinations, by_member, strict=True)]
+        part = FittedPart.of(trained.critic, architecture, [side.maps for side in inputs], saved, modules)
+        return replace(found, critic=FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]))
 
     def check(self, pairs: Pairs) -> None:
-        if pairs.given is not None and self._has_own_encoder:
-            raise InputError(
-                "`given` cannot be combined with a `_target_` encoder. Encode the rows first, and pass those."
-            )
+        if pairs.given is not None and self._has_custom_encoder:
+            raise InputError("`given` cannot be combined with your own encoder. Encode the rows first, and pass those.")
 
     def describe(self, pairs: Pairs) -> str:
-        x, y = self.settings.encoder.x, self.settings.encoder.y
-        return f"Encoders: {describe_encoder(pairs.x, x, 'x')} for x, and {describe_encoder(pairs.y, y, 'y')} for y."
+        x, y = describe_encoder(pairs.x, self.x_encoder, "x"), describe_encoder(pairs.y, self.y_encoder, "y")
+        return f"Encoders: {x} for x, and {y} for y."
+
+    def shortened(self, share: float) -> Self:
+        return replace(super().shortened(share), correction=() if self.architecture == "residual" else self.correction)
 
     def is_bound_by_arithmetic(self, pairs: Pairs) -> bool:
-        return self._has_own_encoder or not (isinstance(pairs.x, Table) and isinstance(pairs.y, Table))
+        return self._has_custom_encoder or not (isinstance(pairs.x, Table) and isinstance(pairs.y, Table))
 
-    def _sees_through_encoder(self, pairs: Pairs) -> bool:
-        """What such an encoder drops, no number of rows brings back."""
-        sides = (pairs.x, pairs.y)
-        return self._has_own_encoder or not all(isinstance(side, Table) and not side.backbone for side in sides)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needs = {"alpha": self.bound == "mine", "clip": self.bound == "smile"}
+        needs |= {"joint_hidden": self.architecture == "joint", "correction": self.architecture == "residual"}
+        if unused := [
+            name for name, is_used in needs.items() if not is_used and getattr(self, name) != getattr(Critic, name)
+        ]:
+            raise InputError(
+                f"Nothing uses {unused[0]} with bound={self.bound} and architecture={self.architecture}. Leave it out."
+            )
 
     @property
-    def _has_own_encoder(self) -> bool:
-        return bool(self.settings.encoder.x.target or self.settings.encoder.y.target)
+    def _has_custom_encoder(self) -> bool:
+        return not (isinstance(self.x_encoder, str) and isinstance(self.y_encoder, str))
 
-    def _module(
-        self, network: Critic, copies: int, training: TrainingSettings, bound: Frozen, runtime: Runtime
-    ) -> MINE:
-        options = bound.model_dump()
-        return MINE(
+    def _sees_all_of(self, pairs: Pairs) -> bool:
+        """What an encoder drops, or what hides among very many columns, leaves no sign."""
+        sides = (pairs.x, pairs.y)
+        are_narrow = all(isinstance(side, Table) and not side.backbone and row_values(side) <= NARROW for side in sides)
+        return are_narrow and not self._has_custom_encoder
+
+    def _preprocessing(
+        self, x: EncodedVariable, y: EncodedVariable, folds: Sequence[Fold], split: Split, runtime: Runtime
+    ) -> Preprocessing:
+        if runtime.checkpoints and (saved := runtime.checkpoints.load()) and saved.preprocessing:
+            maps = packing.unpack(*saved.preprocessing)
+            with runtime.checkpoints.must_fit():
+                all_inputs(maps.x, x.variable, split.test[:1]), all_inputs(maps.y, y.variable, split.test[:1])
+            return maps
+        return fit_preprocessing(x, y, folds, split.blocking, self.preprocess, self.architecture == "residual")
+
+    def _train(
+        self,
+        network: nn.Module,
+        scorer: Scorer,
+        folds: Sequence[Fold],
+        runtime: Runtime,
+        swapped: bool,
+        preprocessing: object = None,
+        corrects: Sequence[bool] = (),
+    ) -> Trained:
+        """`corrects` says, for a second fit, in which folds it trains."""
+        module = MINE(
             None,
             None,
             critic=network,
-            negatives=training.negatives,
-            bound=options.pop("name"),
-            learning_rate=training.learning_rate,
-            weight_decay=training.weight_decay,
-            gem_learning_rate_factor=self.settings.encoder.gem.learning_rate_factor,
+            negatives=self.negatives,
+            bound=self.bound,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+            gem_learning_rate_factor=self.gem_learning_rate_factor,
             log_training=False,  # the means between validations are logged instead
-            copies=copies,
+            copies=len(folds),
             synchronize=runtime.ranks.size > 1,
-            **options,
+            **{"mine": {"alpha": self.alpha}, "smile": {"clip": self.clip}}.get(self.bound, {}),  # type: ignore[arg-type]
+        )
+        return train(
+            module,
+            (scorer.x, scorer.y),
+            folds,
+            partial(validate, scorer, folds),
+            self,
+            runtime,
+            title="Correcting" if corrects else "Training",
+            compile=self.compile and not corrects,
+            left_out=[not is_wanted for is_wanted in corrects],
+            needs_lead=not corrects,  # a correction starts level, and its first gains can come late
+            preprocessing=preprocessing,
+            swapped=swapped,
         )

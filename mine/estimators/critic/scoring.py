@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.estimators.critic.inputs import Inputs, rows_within
+from mine.estimators.critic.inputs import Inputs
+from mine.estimators.limits import rows_at_once
 from mine.nn.critics import Critic
 from mine.statistics.blocks import Blocking, ScoreBlock
-
-EMBEDDED_VALUES = 2**18  # of one copy's inputs at a time, which bounds the encoders' memory
 
 
 @dataclass(frozen=True)
@@ -21,20 +20,20 @@ class Scorer:
     x: Inputs
     y: Inputs
     blocking: Blocking
-    rows_at_once: int  # that meet all the others
+    block_size: int  # rows that meet all the others at once
 
     def with_about(self, negatives: float) -> Self:
         return replace(self, blocking=self.blocking.with_about(negatives))
 
-    def blocks(self, critic: Critic, rows: Sequence[np.ndarray], size: int | None = None) -> Iterator[ScoreBlock]:
-        return self.blocking.blocks(partial(self.score_all, critic), rows, size)
+    def blocks(self, critic: Critic, rows: Sequence[np.ndarray]) -> Iterator[ScoreBlock]:
+        return self.blocking.blocks(partial(self.score_all, critic), rows)
 
     @torch.no_grad()
     def embed(self, critic: Critic, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         """(copies, n) indices -> u and v, (copies, n, D)."""
-        step = min(rows_within(EMBEDDED_VALUES, max(self.x.row_values, self.y.row_values)), 1024)
+        step = min(rows_at_once(max(self.x.row_values, self.y.row_values)), 1024)
         chunks = np.split(rows, range(step, rows.shape[1], step), axis=1)
-        embedded = [critic.embed(self.x.take(own), self.y.take(own)) for own in chunks]
+        embedded = [critic.embed(self.x.take(chunk), self.y.take(chunk)) for chunk in chunks]
         u, v = (torch.cat(parts, 1) for parts in zip(*embedded, strict=True))
         return u, v
 
@@ -43,6 +42,6 @@ class Scorer:
         """(copies, n) indices -> (copies, n, n)."""
         u, v = self.embed(critic, rows)
         scores = u.new_empty(*rows.shape, rows.shape[1], dtype=torch.float32)
-        for block, own in zip(scores.split(self.rows_at_once, 1), u.split(self.rows_at_once, 1), strict=True):
-            block.copy_(critic.score_all(own, v))
+        for block, part in zip(scores.split(self.block_size, 1), u.split(self.block_size, 1), strict=True):
+            block.copy_(critic.score_all(part, v))
         return scores

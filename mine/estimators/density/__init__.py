@@ -1,5 +1,1 @@
 """A difference of held-out log-likelihoods, which has no ceiling and is no bound. method.py has its steps in order."""
-
-from mine.estimators.density.method import DensityEstimator as ESTIMATOR
-
-__all__ = ["ESTIMATOR"]

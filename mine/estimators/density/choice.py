@@ -16,12 +16,13 @@ from mine.estimators.density.closed_form import ClosedForms, Model, likelihood
 from mine.estimators.density.columns import Reader
 from mine.estimators.density.network import DensityNetwork
 from mine.estimators.density.resolution import leaves_structure
+from mine.estimators.limits import CHUNK_VALUES
+from mine.nn.correction import SPAN
 from mine.statistics.inference import StandardError
 
 MIN_EVIDENCE = 2.0  # standard errors by which the context must help
-FLOOR, CEILING = -30.0, 600.0  # nats, within which exp is quick and finite
+CEILING = math.log(np.finfo(np.float64).max) / 2  # nats, whose exp can still be squared
 USUAL, BEYOND_USUAL = 0.99, 10.0  # a quantile of the true pairs' scores, and the nats above it that still count
-PAIR_VALUES = 2**20  # computed at a time, for each split
 
 
 class Read(NamedTuple):
@@ -70,35 +71,34 @@ def choose(
     network: DensityNetwork,
     trains: np.ndarray,
     helds: np.ndarray,
-    units: np.ndarray | None,
+    units: np.ndarray,
 ) -> list[Choice]:
-    reads = [own.read(rows) for own, rows in zip(fitted, helds, strict=True)]
+    reads = [split.read(rows) for split, rows in zip(fitted, helds, strict=True)]
     x, y = torch.stack([read.x_inputs for read in reads]), torch.stack([read.y_inputs for read in reads])
-    units = np.arange(max(trains.max(), helds.max()) + 1) if units is None else units
     choices = list(map(_choose_one, fitted, reads, units[helds], network.conditional(x, y), network.marginal(y)))
-    seen = [own.read(rows) for own, rows in zip(fitted, trains, strict=True)]
+    seen = [split.read(rows) for split, rows in zip(fitted, trains, strict=True)]
     left = leaves_structure(network, [choice.conditional for choice in choices], seen, units[trains])
     return [
-        choice._replace(is_unresolved=choice.helps[0] and (choice.is_unresolved or own))
-        for choice, own in zip(choices, left, strict=True)
+        choice._replace(is_unresolved=choice.helps[0] and (choice.is_unresolved or is_left))
+        for choice, is_left in zip(choices, left, strict=True)
     ]
 
 
-def _choose_one(own: Candidates, read: Read, units: np.ndarray, given: Tensor, alone: Tensor) -> Choice:
+def _choose_one(fitted: Candidates, read: Read, units: np.ndarray, given: Tensor, alone: Tensor) -> Choice:
     """`given` and `alone`, (n, 2), are the network's log densities of the numbers and of the codes."""
-    models = own.closed.models
+    models = fitted.closed.models
     of_pairs, of_ys = [m.conditional(read.x, read.y) for m in models], [m.marginal(read.y) for m in models]
     conditional, of_pair = _likeliest(models, of_pairs, given[:, 0] + read.log_det)
     marginal, of_y = _likeliest(models, of_ys, alone[:, 0] + read.log_det)
-    gains = torch.stack([of_pair - of_y, (given - alone)[:, 1].double()]).nan_to_num(FLOOR).cpu().numpy()
+    gains = torch.stack([of_pair - of_y, (given - alone)[:, 1].double()]).nan_to_num(-SPAN).cpu().numpy()
     # A row that is far out on both sides, such as one of -9999s, would score hundreds of nats.
     most = min(CEILING, max(0.0, np.quantile(gains.sum(0), USUAL, method="lower")) + BEYOND_USUAL)
-    numbers, codes = (_is_convincing(gain, units) for gain in gains.clip(FLOOR, most))
-    return Choice(conditional, marginal, (numbers, codes), own.closed.is_exact, most)
+    numbers, codes = (_is_convincing(gain, units) for gain in gains.clip(-SPAN, most))
+    return Choice(conditional, marginal, (numbers, codes), fitted.closed.is_exact, most)
 
 
 def _likeliest(models: Sequence[Model], closed: Sequence[Tensor], network: Tensor) -> tuple[Model | None, Tensor]:
-    return max([*zip(models, closed, strict=True), (None, network)], key=lambda own: likelihood(own[1]))
+    return max([*zip(models, closed, strict=True), (None, network)], key=lambda scored: likelihood(scored[1]))
 
 
 def _is_convincing(gain: np.ndarray, units: np.ndarray) -> bool:
@@ -110,16 +110,21 @@ def scores(
     fitted: Sequence[Candidates], network: DensityNetwork, choices: Sequence[Choice], rows: np.ndarray
 ) -> Tensor:
     """(splits, n) indices -> (splits, n, n) float64: ln q(yⱼ | xᵢ) - ln q(yⱼ)."""
-    reads, count = [own.read(own_rows) for own, own_rows in zip(fitted, rows, strict=True)], rows.shape[1]
+    reads, count = [split.read(held) for split, held in zip(fitted, rows, strict=True)], rows.shape[1]
     x, y = torch.stack([read.x_inputs for read in reads]), torch.stack([read.y_inputs for read in reads])
     alone, given = network.marginal(y), None
     if any(choice.uses_network for choice in choices):
-        parts = x.split(max(1, PAIR_VALUES // (count * network.given.last.out_features + count * network.width)), 1)
+        parts = x.split(
+            max(
+                1, 4 * CHUNK_VALUES[y.device.type] // (count * network.given.last.out_features + count * network.width)
+            ),
+            1,
+        )
         given = torch.cat([network.conditional(part[:, :, None], y[:, None]) for part in parts], 1)
     found = y.new_zeros(len(rows), count, count, dtype=torch.float64)
     for at, (read, (conditional, marginal, helps, *_)) in enumerate(zip(reads, choices, strict=True)):
         if helps[0] and conditional:
-            parts = read.x.split(max(1, PAIR_VALUES // (count * 4 * read.y.shape[1])))
+            parts = read.x.split(max(1, 4 * CHUNK_VALUES[y.device.type] // (count * 4 * read.y.shape[1])))
             found[at] = torch.cat([conditional.conditional(part[:, None], read.y[None]) for part in parts])
         elif helps[0] and given is not None:
             found[at] = given[at, ..., 0] + read.log_det
@@ -127,11 +132,11 @@ def scores(
             found[at] -= marginal.marginal(read.y) if marginal else alone[at, :, 0] + read.log_det
         if helps[1] and given is not None:
             found[at] += given[at, ..., 1] - alone[at, :, 1]
-    found = _with_sound_marginal(found.nan_to_num_(FLOOR))
-    return torch.stack([own.clamp(FLOOR, choice.most) for own, choice in zip(found, choices, strict=True)])
+    found = _with_sound_marginal(found.nan_to_num_(-SPAN))
+    return torch.stack([split.clamp(-SPAN, choice.most) for split, choice in zip(found, choices, strict=True)])
 
 
 def _with_sound_marginal(scores: Tensor) -> Tensor:
     """exp T averages 1 over the other rows' x. A mean above their number shows q(y) too low at that y, an outlier."""
-    others = scores.diagonal_scatter(scores.new_full(scores.shape[:2], FLOOR), dim1=1, dim2=2)
+    others = scores.diagonal_scatter(scores.new_full(scores.shape[:2], -SPAN), dim1=1, dim2=2)
     return scores - (others.logsumexp(1, keepdim=True) - 2 * math.log(scores.shape[1])).clamp(min=0)

@@ -43,14 +43,14 @@ class ClosedForms:
                 both, held_both = (torch.cat([context(x)[0], target(y)[0]], 1) for x, y in (train, held))
                 joint = StudentMixture.fit(both, held_both, rng)
                 fitted.append((JointMixture(context, target, joint, train.x.shape[1]), regression))
-        _, regression = max(fitted, key=lambda own: likelihood(own[0].conditional(*held)))
+        _, regression = max(fitted, key=lambda pair: likelihood(pair[0].conditional(*held)))
         given, alone = map(_whitening, (regression.errors(*train)[0], regression.target(train.y)[0]))
         return cls([model for model, _ in fitted], (scaled[0], of_x.coordinates), regression, (given, alone))
 
     @property
     def is_exact(self) -> bool:
         """Whether some direction of the target is a linear function of the context, as closely as is resolved."""
-        given, alone = (own.diagonal() for own in self.whitenings)
+        given, alone = (whitening.diagonal() for whitening in self.whitenings)
         return bool(((given > 0.5 / RESOLUTION) & (given > 100 * alone)).any())
 
     def context_inputs(self, x: Columns, classes: tuple[int, ...]) -> Tensor:

@@ -8,22 +8,18 @@ import torch
 from torch import Tensor
 
 from mine.data.variables import Table, Variable
-from mine.estimators.critic.baselines.features import LinearMap, summaries
+from mine.estimators.cca import cca, covariance
+from mine.estimators.features import LinearMap, summaries
+from mine.estimators.limits import CHOICE_ROWS, NARROW
+from mine.transforms import MAX_FEATURES
 
-MAX_COLUMNS = 64  # of a side. A wider one is narrowed
-COMPONENTS, DIRECTIONS = 256, 32  # principal components of a wide side, and the directions among them that are kept
-MAX_CLASSES = 512  # of all of a side's categorical columns. The rarest of each are merged
 FEW_VALUES = 20  # whole numbers with more values than this are modelled as numbers
 DECIMALS = 7  # the finest decimal grid that is looked for
-TIE_ROWS = 2048  # enough to tell how tied a side is
 
 
 class Columns(NamedTuple):
     numbers: Tensor  # (..., D) float64
     codes: Tensor  # (..., C) int64
-
-    def unsqueeze(self, axis: int) -> "Columns":
-        return Columns(self.numbers.unsqueeze(axis), self.codes.unsqueeze(axis))
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Reader:
             return cls(variable, device, _narrowing(variable, other, rows))
         assert isinstance(variable, Table)
         columns = [] if _is_count(variable) else list(zip(variable.codes[rows].T, variable.categories, strict=True))
-        recodings = (_merging(codes, len(names), MAX_CLASSES // len(columns)) for codes, names in columns)
+        recodings = (_merging(codes, len(names), MAX_FEATURES // len(columns)) for codes, names in columns)
         return cls(variable, device, recodings=tuple(recodings))
 
     def dequantised(self, rows: np.ndarray) -> "Reader":
@@ -72,7 +68,7 @@ class Reader:
 
 
 def is_wide(variable: Variable) -> bool:
-    return _width(variable) > MAX_COLUMNS
+    return _width(variable) > NARROW
 
 
 def is_better_target(x: Variable, y: Variable) -> bool:
@@ -81,7 +77,7 @@ def is_better_target(x: Variable, y: Variable) -> bool:
     def difficulty(side: Variable) -> tuple[float, bool]:
         if not isinstance(side, Table) or is_wide(side):
             return _width(side), False
-        numbers = side.codes[:TIE_ROWS] if _is_count(side) else np.asarray(side.numeric[:TIE_ROWS])
+        numbers = side.codes[:CHOICE_ROWS] if _is_count(side) else np.asarray(side.numeric[:CHOICE_ROWS])
         return _width(side), any(len(np.unique(column)) < len(column) / 2 for column in numbers.T)
 
     return difficulty(x) < difficulty(y)
@@ -96,6 +92,7 @@ def _is_count(table: Table) -> bool:
 
 
 def _merging(codes: np.ndarray, classes: int, most: int) -> np.ndarray:
+    """From each code to its rank by frequency, where the rarest share the last."""
     return np.argsort(np.argsort(-np.bincount(codes, minlength=classes), kind="stable")).clip(max=most - 1)
 
 
@@ -111,7 +108,7 @@ class _Ties(NamedTuple):
         cells = np.stack([values - gaps[:-1] / 2, values + gaps[1:] / 2])
         steps = [gaps.min(), *(step for step in 0.1 ** np.arange(-DECIMALS, DECIMALS + 1) if step < gaps.min())]
         with np.errstate(over="ignore", invalid="ignore"):
-            step = next((own for own in steps if np.abs(gaps / own - (gaps / own).round()).max() < 0.1), 0.0)
+            step = next((size for size in steps if np.abs(gaps / size - (gaps / size).round()).max() < 0.1), 0.0)
         return cls(values[counts > 1], cells[:, counts > 1], step)
 
     def spread(self, column: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -122,11 +119,9 @@ class _Ties(NamedTuple):
 
 def _narrowing(variable: Variable, other: Variable, rows: np.ndarray) -> LinearMap:
     """The directions of `variable` that correlate most with `other`."""
-    most = max(1, min(COMPONENTS, len(rows) // 16))
-    (fitted, own), (_, theirs) = (
+    most = max(1, min(MAX_FEATURES // 2, len(rows) // 16))
+    (fitted, a), (_, b) = (
         LinearMap.principal(side, summaries(side)[0], rows, most, by_column=isinstance(side, Table))
         for side in (variable, other)
     )
-    scale = own.std(0)
-    directions = torch.linalg.svd((own / scale).T @ (theirs / theirs.std(0))).U[:, :DIRECTIONS]
-    return fitted.then(directions / scale[:, None])
+    return fitted.then(cca(covariance(a, a), covariance(a, b), covariance(b, b)).x[:, : NARROW // 2])

@@ -7,11 +7,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mine.estimators.critic.preprocessing.unmixing import fit_unmixing, is_worth_unmixing
+from mine.estimators.unmixing import fit_unmixing, is_worth_unmixing
+from mine.transforms import NormalScores
 
-MAX_KNOTS = 64
-RESOLUTION = 1e-6  # of a column's spread: no model is sharper than this
-REACH = 1e9  # spreads, which keeps the square of a wild value finite
+RESOLUTION = 1e-6  # of a column's spread: no model is sharper than this, and no value further out than its inverse
 
 
 @dataclass(frozen=True)
@@ -30,41 +29,22 @@ class Scaled:
         return cls(centre, spread.where(spread > 0, 1.0))
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        scaled = ((values - self.centre) / self.spread).clamp(-REACH, REACH)
+        scaled = ((values - self.centre) / self.spread).clamp(-1 / RESOLUTION, 1 / RESOLUTION)
         return scaled, -self.spread.log().sum().expand(values.shape[:-1])
 
 
 @dataclass(frozen=True)
 class Ranked:
-    """Each column's normal score: linear between knots, and logarithmic beyond the last."""
+    """Each column's normal score."""
 
-    knots: Tensor  # (D, Q)
-    levels: Tensor
-    slopes: Tensor  # (D, Q + 1): below the first knot, and then above each
+    normal: NormalScores
 
     @classmethod
     def fit(cls, values: Tensor) -> Self:
-        rows, ordered = len(values), values.T.contiguous().sort().values
-        reach = -float(torch.special.ndtri(torch.tensor(min(4 / rows, 0.2))))
-        shares = torch.special.ndtr(torch.linspace(-reach, reach, min(MAX_KNOTS, 2 + int(rows**0.5))))
-        knots = ordered[:, (shares * rows).long().unique().to(values.device)]
-        ranks = torch.searchsorted(ordered, knots) + torch.searchsorted(ordered, knots, right=True)
-        levels = torch.special.ndtri(ranks.double() / (2 * rows))
-        slopes = levels.diff() / knots.diff()
-        slopes = slopes.where(
-            slopes.isfinite(), 1 / Scaled.fit(values).spread[:, None]
-        )  # at ties, which only a context has
-        return cls(knots, levels, torch.cat([slopes[:, :1], slopes, slopes[:, -1:]], 1))
+        return cls(NormalScores.fit(values, coarseness=2))
 
     def __call__(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        flat = values.flatten(0, -2).T.contiguous()
-        above = torch.searchsorted(self.knots, flat, right=True)
-        nearest, slopes = (above - 1).clamp(min=0), self.slopes.gather(1, above)
-        rise = ((flat - self.knots.gather(1, nearest)) * slopes).clamp(-REACH, REACH)
-        tail = rise * ((above == 0) | (above == self.knots.shape[1]))
-        scores = self.levels.gather(1, nearest) + (rise - tail) + tail.asinh()
-        log_det = (slopes.log() - tail.square().log1p() / 2).sum(0)
-        return scores.T.reshape(values.shape), log_det.reshape(values.shape[:-1])
+        return self.normal.with_log_det(values)
 
 
 @dataclass(frozen=True)

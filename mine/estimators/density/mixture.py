@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 from mine.estimators.density.coordinates import Coordinates, cholesky, inverse
+from mine.estimators.limits import CHOICE_ROWS
+from mine.training.stopping import PROGRESS
 
 SIZES = (1, 2, 3, 5, 8, 13, 21, 34)  # components, tried until the likelihood of held-out rows stops rising
 FREEDOMS = (0.7, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0, 10.0, 20.0, 50.0, 200.0, 10_000.0)  # the last is all but Gaussian
 ROUNDS, MAX_ROUNDS = 5, 12  # steps between two looks at the held-out rows, and the most looks
-FIRST_FREEDOM = 6.0
 SEED_SHARPNESS = 10.0  # at first a row belongs almost wholly to the nearest of some random rows
-PROGRESS = 0.005  # nats a row
 ROWS_A_COLUMN = 4  # that a component needs
 
 
@@ -58,10 +58,10 @@ class StudentMixture:
         for size in SIZES[1:]:
             if size * ROWS_A_COLUMN * (values.shape[1] + 2) > len(values):
                 break
-            larger, own = cls._fit(values, held, size, rng)
-            if not own > likelihood + PROGRESS:
+            larger, likelier = cls._fit(values, held, size, rng)
+            if not likelier > likelihood + PROGRESS:
                 break
-            best, likelihood = larger, own
+            best, likelihood = larger, likelier
         return best
 
     @classmethod
@@ -71,9 +71,9 @@ class StudentMixture:
         best, likelihood = cls._begun(values, torch.cdist(seeds, directions).mul(-SEED_SHARPNESS).softmax(0)), -math.inf
         for _ in range(MAX_ROUNDS):
             fitted = best._improved(values)
-            own = float(fitted.log_density(held).mean())
-            best, gain = fitted if own > likelihood else best, own - likelihood
-            likelihood = max(likelihood, own)
+            now = float(fitted.log_density(held).mean())
+            best, gain = fitted if now > likelihood else best, now - likelihood
+            likelihood = max(likelihood, now)
             if not gain > PROGRESS:
                 break
         return best, likelihood
@@ -85,14 +85,14 @@ class StudentMixture:
     @classmethod
     def _begun(cls, values: Tensor, shares: Tensor) -> Self:
         closeness = 1 / (1 + values.square().mean(1) / 9)  # so that no outlier sets the first scale
-        return cls._maximised(values, shares, shares * closeness, FIRST_FREEDOM)
+        return cls._maximised(values, shares, shares * closeness, FREEDOMS[len(FREEDOMS) // 2])
 
     def _improved(self, values: Tensor) -> "StudentMixture":
         fitted, freedom = self, self.freedom
         for step in range(ROUNDS):
             distances = fitted.distances(values)
             if step == 1:
-                tried = [fitted.log_terms(distances[:, :2048], own).logsumexp(0).mean() for own in FREEDOMS]
+                tried = [fitted.log_terms(distances[:, : CHOICE_ROWS // 2], nu).logsumexp(0).mean() for nu in FREEDOMS]
                 freedom = FREEDOMS[int(torch.stack(tried).argmax())]
             shares = fitted.log_terms(distances, freedom).softmax(0)
             weights = shares * (freedom + values.shape[1]) / (freedom + distances)
@@ -104,7 +104,7 @@ class StudentMixture:
         """`shares` (K, N) of each row, and its `weights` in the moments. Dividing by their sum converges soonest."""
         totals = weights.sum(1, keepdim=True).clamp(min=1e-100)
         means = weights @ values / totals
-        spreads = ((values - mean).T * own for mean, own in zip(means, (weights / totals).sqrt(), strict=True))
+        spreads = ((values - mean).T * root for mean, root in zip(means, (weights / totals).sqrt(), strict=True))
         scatter = torch.stack([spread @ spread.T for spread in spreads])
         counts = shares.sum(1)
         counts = counts.where(counts > values.shape[1] + 2, 1e-100)  # fewer rows than columns would make a spike

@@ -81,8 +81,8 @@ class Autoregressive(nn.Module):
 
         logits = logits + context[2]
         probability = (logits * indicators).sum(-1)
-        for own in logits.split(self.classes, -1) if self.classes else ():
-            probability = probability - own.logsumexp(-1)
+        for column in logits.split(self.classes, -1) if self.classes else ():
+            probability = probability - column.logsumexp(-1)
         return torch.stack([density, probability], -1)
 
     def entropy_at_start(self) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from mine.estimators.density.coordinates import Coordinates, Copula, cholesky, inverse
+from mine.estimators.directions import EVIDENCE
 
 REWEIGHTINGS = 3
-SIGNIFICANT = 3.0  # standard errors from 0, within which a coefficient may be dropped
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Regression:
             errors = v - u @ dense
             sizes = (errors / errors.abs().median(0).values.clamp(min=1e-300)).square().mean(1, keepdim=True)
             noise, weights = (errors.square() * weights).mean(0), (25 / sizes).clamp(max=1)
-        kept = dense.square() > SIGNIFICANT**2 * precision.diagonal()[:, None] * noise
+        kept = dense.square() > EVIDENCE**2 * precision.diagonal()[:, None] * noise
         kept[-1] = True
         gram, moments = (u * weights).T @ u, (u * weights).T @ v
         masked = gram * (kept.T[:, :, None] & kept.T[:, None]) + (~kept.T).double().diag_embed()
         sparse = torch.cholesky_solve((moments * kept).T[..., None], cholesky(masked))[..., 0].T
-        both = [cls(context, target, own[:-1], own[-1]) for own in (dense, sparse)]
-        return min(both, key=lambda own: float(own.errors(*held)[0].abs().mean(0).log().sum()))
+        both = [cls(context, target, slopes[:-1], slopes[-1]) for slopes in (dense, sparse)]
+        return min(both, key=lambda fit: float(fit.errors(*held)[0].abs().mean(0).log().sum()))
 
     def predicted(self, x: Tensor) -> Tensor:
         return self.context(x)[0] @ self.slopes + self.intercept

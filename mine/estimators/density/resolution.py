@@ -13,11 +13,11 @@ from torch import Tensor
 
 from mine.estimators.density.closed_form import Model
 from mine.estimators.density.network import DensityNetwork
+from mine.estimators.limits import CHOICE_ROWS
 
 if TYPE_CHECKING:
     from mine.estimators.density.choice import Read
 
-ROWS, CHECKED_ROWS = 8192, 1024  # among which neighbours are sought, and for how many of them
 AGREEMENT = 0.5  # a correlation of signs. A model with this much has missed about 0.6 nats
 
 
@@ -27,26 +27,30 @@ def leaves_structure(
     """For each split, from its training rows and their `units`. None stands for the network."""
     if not (reads[0].x.shape[1] and network.dim):
         return [False] * len(reads)
-    x, y = (torch.stack([getattr(read, name)[:ROWS] for read in reads]) for name in ("x_inputs", "y_inputs"))
+    x, y = (torch.stack([getattr(read, name)[:CHOICE_ROWS] for read in reads]) for name in ("x_inputs", "y_inputs"))
     with torch.enable_grad():
         (slopes,) = torch.autograd.grad(network.conditional(x, y.requires_grad_()).sum(), y)
         found = [
-            _slopes(model, read) if model else own
-            for model, read, own in zip(models, reads, slopes[..., : network.dim], strict=True)
+            _slopes(model, read) if model else of_network
+            for model, read, of_network in zip(models, reads, slopes[..., : network.dim], strict=True)
         ]
-    return [own > AGREEMENT for own in map(_agreement, x[..., : network.features], found, units[:, :ROWS])]
+    return [
+        agreement > AGREEMENT
+        for agreement in map(_agreement, x[..., : network.features], found, units[:, :CHOICE_ROWS])
+    ]
 
 
 def _slopes(model: Model, read: "Read") -> Tensor:
-    y = read.y[:ROWS].clone().requires_grad_()
-    return torch.autograd.grad(model.conditional(read.x[:ROWS], y).sum(), y)[0]
+    y = read.y[:CHOICE_ROWS].clone().requires_grad_()
+    return torch.autograd.grad(model.conditional(read.x[:CHOICE_ROWS], y).sum(), y)[0]
 
 
 def _agreement(features: Tensor, slopes: Tensor, units: np.ndarray) -> float:
     """The largest correlation, over the columns, between the sign of a row's slope and that of its neighbour's."""
+    checked = CHOICE_ROWS // 4
     features, unit = features.double(), torch.from_numpy(units).to(features.device)
-    distances = torch.cdist(features[:CHECKED_ROWS], features)
-    nearest = distances.masked_fill_(unit[:CHECKED_ROWS, None] == unit, torch.inf).argmin(1)  # of another subject
+    distances = torch.cdist(features[:checked], features)
+    nearest = distances.masked_fill_(unit[:checked, None] == unit, torch.inf).argmin(1)  # of another subject
     signs = slopes.sign() - slopes.sign().mean(0)
-    correlations = (signs[:CHECKED_ROWS] * signs[nearest]).mean(0) / signs.square().mean(0).clamp(min=0.1)
+    correlations = (signs[:checked] * signs[nearest]).mean(0) / signs.square().mean(0).clamp(min=0.1)
     return float(correlations.max()) - 2 / len(nearest) ** 0.5  # less what chance would give

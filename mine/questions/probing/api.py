@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from mine.config.keywords import Keywords, dates_of, settings_of
 from mine.data.load import make_pairs
 from mine.data.settings import DataOptions
 from mine.data.variables import Pairs
 from mine.errors import InputError
 from mine.io.torch_data import check_no_repeats, seeded
 from mine.questions.answers import Answers
-from mine.questions.api import batch_settings
 from mine.questions.batch import ask
 from mine.questions.plans import Plan, Question
 from mine.questions.probing.batches import read_batch
@@ -35,6 +35,7 @@ def probe(
     mask: str | int | None = None,
     seed: int = 0,
     overrides: Sequence[str] = (),
+    **keywords: Unpack[Keywords],
 ) -> Answers:
     """Estimate the mutual information of each of a model's `layers` with the label. The model runs once.
 
@@ -46,18 +47,20 @@ def probe(
         label: the label's key in a dict, if it is not "labels" or "label".
         mask: the key or position among the inputs of a (B, L) mask that is 0 on the padding, if it is not
             "attention_mask" or "mask".
-        seed, overrides: as for `screen`.
+        seed, overrides, keywords: as for `screen`.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
     model = getattr(model, "_orig_mod", model)  # compiled code would not call new hooks
     chosen = find_layers(model, [layers] if isinstance(layers, str) else layers)
-    settings = batch_settings("screen", overrides, seed)
+    if dates_of(keywords) is not None:
+        raise InputError("probe takes no dates. Put the batches in time order, and pass time=True.")
+    settings = settings_of(overrides, seed, keywords, kind="screen")
     check_no_repeats(batches)
     if isinstance(batches, Dataset) and not isinstance(batches, IterableDataset):
         batches = DataLoader(batches, DATASET_BATCH)
 
-    with callers_device(settings, next(model.parameters(), None)):
+    with callers_device(settings, keywords.get("device"), next(model.parameters(), None)):
         with seeded(seed):
             read = (read_batch(batch, model, label, mask) for batch in batches)
             found = record(model, chosen, read, about_input, settings.data.channels)

@@ -1,1 +1,1 @@
-"""The cheap critics that a sceptic would try. They compete with the network on validation rows."""
+"""Cheap critics, which validation rows weigh beside the network."""

@@ -12,7 +12,6 @@ from mine.data.variables import Variable
 
 class Baseline(Protocol):
     name: ClassVar[str]
-    is_normalised: ClassVar[bool]  # whether its scores are log ratios of probabilities already, and need no calibration
 
     def score_all(self, x: Variable, y: Variable, rows: np.ndarray, device: torch.device) -> Tensor:
         """(n, n), in nats: the x of each of these rows against the y of each."""
@@ -22,4 +21,4 @@ class Candidate(NamedTuple):
     """One baseline, whose hyperparameters validation rows have chosen."""
 
     trained: Baseline  # on the training rows, for the validation rows to judge
-    refit: Callable[[], Baseline]  # on both, to score the test rows. Only a winner is worth it
+    refit: Callable[[], Baseline]  # on both, to score the test rows. Only one that gets a weight is worth it

@@ -7,7 +7,7 @@ draws a rare a towards independence (Pitman and Yor's smoothing). a is the side 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import ClassVar, Self
@@ -20,13 +20,13 @@ from torch import Tensor
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
 from mine.estimators.critic.baselines.base import Candidate
+from mine.estimators.limits import CHOICE_ROWS, FIT_ROWS, NARROW
+from mine.transforms import between_rows
 
-STRENGTHS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1000.0)  # α
-DISCOUNTS = (0.0, 0.5, 0.75, 0.95)  # δ
+SMOOTHINGS = tuple(product(np.logspace(-1, 3, 9).tolist(), (0.0, 0.5, 0.75, 0.95)))  # α and δ
 BINS = (2, 4, 8, 16)  # for a lone continuous column beside a discrete side
-MAX_COLUMNS = 64  # of a side whose numbers are looked through
 SINGLE_COLUMNS = 3  # tried alone: those with the most values, which a network learns worst
-MAX_ROWS, MAX_VALIDATION_ROWS = 2**20, 8192
+MIN_SHARED = 5  # rows with one number, from which a saved critic may hold it as the name of a class
 _MIX = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier, which joins columns into one key
 
 
@@ -49,8 +49,8 @@ class Coding:
 
     def __call__(self, table: Table, rows: np.ndarray) -> np.ndarray:
         known, keys = self.keys.numpy(), self._keys(table, rows)
-        at = np.searchsorted(known, keys).clip(max=len(known) - 1)
-        return np.where(known[at] == keys, at, len(known))
+        at = np.searchsorted(known, keys)
+        return np.where(np.r_[known, 0][at] == keys, at, len(known))
 
     def _keys(self, table: Table, rows: np.ndarray) -> np.ndarray:
         numbers = table.numeric[rows][:, self.numeric] if self.numeric else np.empty((len(rows), 0))
@@ -67,7 +67,6 @@ class Coding:
 @dataclass(frozen=True)
 class Counts:
     name: ClassVar[str] = "counts"
-    is_normalised: ClassVar[bool] = True
 
     x: Coding
     y: Coding
@@ -88,6 +87,16 @@ class Counts:
         scores = _log_ratios(table, table[a][:, b].toarray(), a[:, None], b, self.strength, self.discount)
         spread = torch.from_numpy(scores).float().to(device)[torch.from_numpy(a_at)][:, torch.from_numpy(b_at)]
         return spread if len(self.x) >= len(self.y) else spread.T
+
+    def without_rare_numbers(self) -> "Counts":
+        """A number that few rows share would point to them, so it is forgotten, and then counts as never seen."""
+        pairs, codings = self.pairs.clone(), [self.x, self.y]
+        for side, coding in enumerate(codings):
+            if coding.numeric and coding.edges is None:
+                is_kept = self.pairs[side].bincount(self.pairs[2], len(coding.keys)) >= MIN_SHARED
+                codings[side] = replace(coding, keys=coding.keys[is_kept])
+                pairs[side] = (is_kept.cumsum(0) - 1).where(is_kept, -1)[pairs[side]]
+        return replace(self, x=codings[0], y=codings[1], pairs=pairs[:, (pairs >= 0).all(0)])
 
     def oriented(self, x: Table, y: Table, rows: np.ndarray) -> tuple[csr_array, np.ndarray, np.ndarray]:
         """The counts n_ab, and the a and b of these rows."""
@@ -110,33 +119,36 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
     """The best of the sides' codings, if both have one and not both are bins."""
     if not (isinstance(x, Table) and isinstance(y, Table)):
         return
-    train, validation = fold.train[:MAX_ROWS], fold.validation[:MAX_VALIDATION_ROWS]
+    train, validation = fold.train, fold.validation[:CHOICE_ROWS]
     tried = []
     for codings in product(_codings(x, train), _codings(y, train)):
         if any(coding.edges is None for coding in codings):
             table, a, b = Counts.fit(x, y, codings, train, 0, 0).oriented(x, y, validation)
             met = table[a, b]
-            for smoothing in product(STRENGTHS, DISCOUNTS):
+            for smoothing in SMOOTHINGS:
                 tried.append((_log_ratios(table, met, a, b, *smoothing).mean(), codings, smoothing))
     if tried:
-        _, codings, smoothing = max(tried, key=lambda own: own[0])
+        _, codings, smoothing = max(tried, key=lambda trial: trial[0])
         refit = partial(Counts.fit, x, y, codings, np.concatenate([train, validation]), *smoothing)
         yield Candidate(Counts.fit(x, y, codings, train, *smoothing), refit)
 
 
 def _codings(table: Table, rows: np.ndarray) -> list[Coding]:
     """All discrete columns together, and some alone; or bins of a lone continuous column."""
-    nothing, rows = torch.empty(0), rows[: 2**16]
-    numbers = table.numeric[rows] if len(table.numeric_names) <= MAX_COLUMNS else np.empty((len(rows), 0))
+    nothing, rows = torch.empty(0), rows[:FIT_ROWS]
+    numbers = table.numeric[rows] if len(table.numeric_names) <= NARROW else np.empty((len(rows), 0))
     sizes = {Coding((), (at,), None, nothing): len(names) for at, names in enumerate(table.categories)}
     for at in np.flatnonzero((numbers == np.rint(numbers)).all(0)).tolist():
         if (size := len(np.unique(numbers[:, at]))) < 0.9 * len(rows):
             sizes[Coding((at,), (), None, nothing)] = size
     if not sizes:
-        edges = [np.quantile(numbers, np.arange(1, bins) / bins) for bins in BINS] if numbers.shape[1] == 1 else []
-        return [Coding((0,), (), torch.from_numpy(own), nothing) for own in edges]
+        ordered = torch.from_numpy(np.sort(numbers.T).astype(np.float64))
+        edges = (
+            [between_rows(ordered, torch.arange(1, bins) / bins)[0][0] for bins in BINS] if len(ordered) == 1 else []
+        )
+        return [Coding((0,), (), cuts, nothing) for cuts in edges]
     alone = sorted(sizes, key=lambda coding: -sizes[coding])[:SINGLE_COLUMNS]
     together = Coding(
-        sum((own.numeric for own in sizes), ()), sum((own.categorical for own in sizes), ()), None, nothing
+        sum((one.numeric for one in sizes), ()), sum((one.categorical for one in sizes), ()), None, nothing
     )
     return [together, *alone] if len(sizes) > 1 else alone

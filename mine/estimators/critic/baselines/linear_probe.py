@@ -13,10 +13,10 @@ from torch.nn import functional
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
 from mine.estimators.critic.baselines.base import Candidate
-from mine.estimators.critic.baselines.features import LinearMap, summaries
-from mine.estimators.critic.preprocessing.fit import sample
+from mine.estimators.features import LinearMap, summaries
+from mine.estimators.limits import sample
+from mine.transforms import MAX_FEATURES
 
-MAX_COMPONENTS = 384
 MAX_WORK = 2**28  # rows × components × classes. Beyond it there are fewer components
 RIDGES = 3000 * 0.3 ** np.arange(11)  # on the summed loss, from the strongest down, until validation rows object
 ITERATIONS = 15  # of L-BFGS, from the last ridge's solution
@@ -25,7 +25,6 @@ ITERATIONS = 15  # of L-BFGS, from the last ridge's solution
 @dataclass(frozen=True)
 class LinearProbe:
     name: ClassVar[str] = "linear probe"
-    is_normalised: ClassVar[bool] = True
 
     logits: LinearMap
     bias: Tensor  # (classes,)
@@ -41,14 +40,14 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
     """None unless y is a label. Between two categories, counting is exact."""
     if not (isinstance(y, Table) and y.is_label) or (isinstance(x, Table) and x.is_label):
         return
-    train, validation, classes = sample(x, fold.train), sample(x, fold.validation), len(y.categories[0])
+    train, validation, classes = sample(fold.train, x), sample(fold.validation, x), len(y.categories[0])
     labels, held_labels = (torch.from_numpy(y.codes[rows, 0]) for rows in (train, validation))
-    most = min(MAX_COMPONENTS, max(8, MAX_WORK // (len(train) * classes)))
+    most = min(MAX_FEATURES, max(8, MAX_WORK // (len(train) * classes)))
     for summary in summaries(x):
         projection, features = LinearMap.principal(x, summary, train, most, by_column=isinstance(x, Table))
         if not features.numel():
             continue
-        features, held = (functional.pad(own, (0, 1), value=1.0) for own in (features, projection(x, validation)))
+        features, held = (functional.pad(part, (0, 1), value=1.0) for part in (features, projection(x, validation)))
         weights, ridge = _best_fit(features, labels, held, held_labels, classes)
         refit = partial(_refitted, projection, (features, held), (labels, held_labels), weights, ridge)
         yield Candidate(_probe(projection, weights, labels), refit)

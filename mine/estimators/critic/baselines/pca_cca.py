@@ -15,22 +15,20 @@ from torch import Tensor
 
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
+from mine.estimators.cca import cca, covariance
 from mine.estimators.critic.baselines.base import Candidate
-from mine.estimators.critic.baselines.features import LinearMap, summaries
-from mine.estimators.critic.preprocessing.fit import sample
-from mine.estimators.critic.preprocessing.start import BLOCK_ROWS, log_ratios
+from mine.estimators.critic.preprocessing.canonical import contrast, gaussian_terms
+from mine.estimators.features import LinearMap, summaries
+from mine.estimators.limits import sample
 from mine.nn.gaussian import gaussian_factors
+from mine.transforms import MAX_FEATURES
 
 WIDTHS = (4, 8, 16, 32, 64, 128, 256)  # the numbers of components to try
-OVERFITTED = 0.5  # nats lost to a narrower fit, after which no wider one is tried
-MAX_CORRELATION = 0.999
-SCALES = (1.0, 0.5)  # of the scores. Correlations that were fitted on few rows are too sure
 
 
 @dataclass(frozen=True)
 class PcaCca:
     name: ClassVar[str] = "PCA and CCA"
-    is_normalised: ClassVar[bool] = False
 
     x: LinearMap
     y: LinearMap
@@ -42,12 +40,12 @@ class PcaCca:
 
 
 def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
-    """None for narrow tables, where the network's own start is this already."""
+    """None for narrow tables, where the network's initialisation is this already."""
     if all(isinstance(side, Table) and len(side.numeric_names) <= WIDTHS[1] for side in (x, y)):
         return
     if any(isinstance(side, Table) and side.is_label for side in (x, y)):
         return
-    train, validation = sample(y, sample(x, fold.train)), sample(y, sample(x, fold.validation))
+    train, validation = sample(fold.train, x, y), sample(fold.validation, x, y)
     most = min(WIDTHS[-1], len(train) // 4)
     for x_summary, y_summary in product(summaries(x), summaries(y)):
         x_map, a = LinearMap.principal(x, x_summary, train, most, by_column=False)
@@ -55,7 +53,7 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
         if not (a.numel() and b.numel()):
             continue
         held_a, held_b = x_map(x, validation), y_map(y, validation)
-        width = _best_width(a, b, held_a[: 2 * BLOCK_ROWS], held_b[: 2 * BLOCK_ROWS])
+        width = _best_width(a, b, held_a[: 2 * MAX_FEATURES], held_b[: 2 * MAX_FEATURES])
         fit = partial(_fitted, x_map, y_map, width)
         yield Candidate(fit([a], [b]), partial(fit, [a, held_a], [b, held_b]))
 
@@ -66,23 +64,17 @@ def _fitted(x_map: LinearMap, y_map: LinearMap, width: int, a: list[Tensor], b: 
 
 
 def _best_width(a: Tensor, b: Tensor, held_a: Tensor, held_b: Tensor) -> int:
-    bounds: dict[int, float] = {}
-    for width in sorted({min(width, max(a.shape[1], b.shape[1])) for width in WIDTHS}):
+    def fitness(width: int) -> float:
         left, right, rho = _canonical(a, b, width)
-        u, v = gaussian_factors(held_a[:, :width] @ left, held_b[:, :width] @ right, rho)
-        # A bound that cannot pass ln(rows) ties once the pairs are told apart, and then the margin decides.
-        margin = float((u * v).sum(1).mean().clamp(min=0))
-        bounds[width] = max(float(log_ratios(scale * u, v).mean()) for scale in SCALES) + 1e-3 * np.log1p(margin)
-        if bounds[width] < max(bounds.values()) - OVERFITTED:
-            break
-    return max(bounds, key=bounds.__getitem__)
+        u, v = held_a[:, :width] @ left, held_b[:, :width] @ right
+        # A bound that cannot pass ln(rows) ties once the pairs are told apart, and then the likelihood decides.
+        return contrast(u, v, rho) + 1e-3 * float(gaussian_terms(u, v, rho).sum(1).mean().asinh())
+
+    return max(sorted({min(width, max(a.shape[1], b.shape[1])) for width in WIDTHS}), key=fitness)
 
 
 def _canonical(a: Tensor, b: Tensor, width: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Directions of unit variance within the first `width` columns of each side, and their correlations."""
+    """Directions within the first `width` columns of each side, and the correlations to expect on new rows."""
     a, b = a[:, :width], b[:, :width]
-    whiten_a, whiten_b = (
-        torch.linalg.inv(torch.linalg.cholesky((side.T @ side).double() / len(side))).T for side in (a, b)
-    )
-    left, rho, right = torch.linalg.svd(whiten_a.T @ (a.T @ b).double() / len(a) @ whiten_b, full_matrices=False)
-    return (whiten_a @ left).float(), (whiten_b @ right.T).float(), rho.clamp(max=MAX_CORRELATION).float()
+    found = cca(covariance(a, a), covariance(a, b), covariance(b, b))
+    return found.x.float(), found.y.float(), found.expected_correlations(len(a)).float()

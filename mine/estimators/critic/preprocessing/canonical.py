@@ -1,8 +1,6 @@
-"""Canonical correlation: directions u and v of unit variance, paired so that corr(uₖ, vₖ) = ρₖ falls with k.
+"""The Gaussian critic of two views: their canonical variables u and v, whose log density ratio, in nats, is
 
-For Gaussian pairs the log density ratio is then, in nats,
-
-    T(u, v) = Σₖ [ρₖ uₖ vₖ - ½ ρₖ² (uₖ² + vₖ²)] / (1 - ρₖ²) - ½ ln(1 - ρₖ²).
+T(u, v) = Σₖ [ρₖ uₖ vₖ - ½ ρₖ² (uₖ² + vₖ²)] / (1 - ρₖ²) - ½ ln(1 - ρₖ²).
 """
 
 from dataclasses import dataclass
@@ -11,11 +9,13 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from mine.estimators.critic.preprocessing.columns import Columns
+from mine.estimators.cca import cca, covariance
+from mine.estimators.columns import Columns
 from mine.estimators.critic.preprocessing.views import View
-from mine.nn.residual import MIN_UNEXPLAINED
+from mine.nn.correction import SPAN
+from mine.nn.gaussian import gaussian_factors
+from mine.transforms import MAX_FEATURES, principal_axes
 
-MAX_DIRECTIONS = 512
 MAX_COMPONENTS = 128
 FLOOR = -8.0  # nats. No one validation row can cost a critic more
 REACH = 6.0  # standard deviations. An outlier beyond it would get a score that outweighs all other rows
@@ -47,23 +47,13 @@ class Axes(NamedTuple):
         features = view(train).double()
         mean = features.mean(0)
         features -= mean
-        if features.shape[1] <= 2 * MAX_DIRECTIONS:
-            variances, axes = torch.linalg.eigh(features.T @ features / len(features))
-        else:
-            _, singular, axes = torch.svd_lowrank(features, min(MAX_DIRECTIONS, len(features)))
-            variances = singular.square() / len(features)
-        used = variances > 1e-10 * variances.sum()
-        axes = axes[:, used]
+        variances, axes = principal_axes(features)
         along = (features @ axes).float(), (view(validation) - mean) @ axes
-        return cls(view, mean.float(), axes, variances[used], *along, train.design_effect)
+        return cls(view, mean.float(), axes, variances, *along, train.design_effect)
 
     @property
     def effective_rows(self) -> float:
         return len(self.train) / self.design_effect
-
-    def shrinkage(self, ridge: float) -> Tensor:
-        """(A,): the share of each axis that a ridge penalty keeps. Their sum is the degrees of freedom."""
-        return self.variances / (self.variances + ridge * self.variances.mean())
 
 
 class Components(NamedTuple):
@@ -77,6 +67,15 @@ class Components(NamedTuple):
     def select(self, chosen: Tensor | slice) -> "Components":
         x, y = (Projection(side.view, side.mean, side.matrix[:, chosen]) for side in (self.x, self.y))
         return Components(x, y, self.correlations[chosen], self.u[:, chosen], self.v[:, chosen], self.design_effect)
+
+    @property
+    def contrast(self) -> float:
+        return contrast(self.u, self.v, self.correlations)
+
+    @property
+    def luck(self) -> float:
+        """Nats by which a candidate must win to count as better, and not luckier."""
+        return 0.002 + 2 * self.design_effect / len(self.u)
 
     def validation_gains(self) -> Tensor:
         """(K,): each component's mean Gaussian log density ratio on the validation rows."""
@@ -92,29 +91,39 @@ def gaussian_terms(u: Tensor, v: Tensor, rho: Tensor) -> Tensor:
 
 def fit_components(x: Axes, y: Axes, ridges: tuple[float, ...]) -> list[Components]:
     """The components under each ridge penalty, which is relative to the mean variance."""
-    covariance = (x.train.T @ y.train).double() / len(x.train)
-    return [_solve(x, y, covariance, ridge) for ridge in ridges]
+    between = covariance(x.train, y.train)
+    return [_solve(x, y, between, ridge) for ridge in ridges]
 
 
-def _solve(x: Axes, y: Axes, covariance: Tensor, ridge: float) -> Components:
-    x_scale, y_scale = ((side.shrinkage(ridge) / side.variances).sqrt()[:, None] for side in (x, y))
-    left, _, right = torch.linalg.svd(x_scale * covariance * y_scale.T, full_matrices=False)
-    a = _unit_variance(x_scale * left[:, :MAX_COMPONENTS], x.variances)
-    b = _unit_variance(y_scale * right.T[:, :MAX_COMPONENTS], y.variances)
-    fitted = (a * (covariance @ b)).sum(0)
-    # Akaike's final prediction error: what the fit's degrees of freedom add to the unexplained variance.
-    used = ((x.shrinkage(ridge).sum() + y.shrinkage(ridge).sum() - 1) / x.effective_rows).clamp(0, 0.95)
-    unexplained = ((1 - fitted**2) * (1 + used) / (1 - used)).clamp(MIN_UNEXPLAINED, 1)
+def _solve(x: Axes, y: Axes, between: Tensor, ridge: float) -> Components:
+    found = cca(x.variances.diag(), between, y.variances.diag(), *(ridge * side.variances.mean() for side in (x, y)))
+    a, b = found.x[:, :MAX_COMPONENTS], found.y[:, :MAX_COMPONENTS]
     components = Components(
         Projection(x.view, x.mean, (x.axes @ a).float()),
         Projection(y.view, y.mean, (y.axes @ b).float()),
-        (1 - unexplained).sqrt(),
+        found.expected_correlations(x.effective_rows)[:MAX_COMPONENTS],
         (x.validation @ a).clamp(-REACH, REACH),
         (y.validation @ b).clamp(-REACH, REACH),
         x.design_effect,
     )
-    return components.select(unexplained < 1)
+    return components.select(components.correlations > 0)
 
 
-def _unit_variance(directions: Tensor, variances: Tensor) -> Tensor:
-    return directions / (variances[:, None] * directions**2).sum(0).sqrt()
+def contrast(u: Tensor, v: Tensor, rho: Tensor) -> float:
+    """How well the Gaussian critic tells true pairs from the rest, in nats, once its marginal terms are set right.
+
+    This is InfoNCE after scaling the columns to a mean of 1: the network learns those terms quickly anyway.
+    """
+    if not rho.numel():
+        return 0.0
+    blocks = (
+        side.tensor_split(-(-len(u) // MAX_FEATURES)) for side in gaussian_factors(u.float(), v.float(), rho.float())
+    )
+    return float(torch.cat(list(map(_log_ratios, *blocks))).mean())
+
+
+def _log_ratios(u: Tensor, v: Tensor) -> Tensor:
+    scores = u @ v.T
+    ratios = scores.sub_(scores.amax(1, keepdim=True)).clamp_(min=-SPAN).exp_()
+    by_column = len(u) / (ratios.sum(1).reciprocal() @ ratios)
+    return (ratios.diagonal() * by_column * len(u) / (ratios @ by_column)).log().clamp(min=FLOOR)

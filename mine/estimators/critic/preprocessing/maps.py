@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from mine.data.variables import Table, Variable, store_of
+from mine.estimators.columns import Cells, ColumnMap
 from mine.estimators.critic.preprocessing.canonical import Projection
-from mine.estimators.critic.preprocessing.columns import MAX_INDICATORS, Cells, ColumnMap, indicators
+from mine.transforms import MAX_FEATURES
 
 CPU = torch.device("cpu")
 
@@ -22,7 +23,7 @@ class RawMap:
     classes: tuple[int, ...]
 
     def __call__(self, cells: Cells) -> Tensor:
-        return torch.cat([cells.numbers.float(), *indicators(cells, self.classes)], 1)
+        return torch.cat([cells.numbers.float(), *cells.indicators(self.classes)], 1)
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,26 @@ class RankMap:
 
 
 @dataclass(frozen=True)
-class StartMap:
-    """The inputs of the residual critic: the start's coordinates, then the columns."""
+class GuidedMap:
+    """The inputs of the residual critic: the canonical variables that it is initialised to, and then the columns.
+
+    Zeros pad both, since all folds must have one shape.
+    """
 
     columns: ColumnMap
     start: Projection
     gates: Tensor  # (continuous columns,): small for those that seem not to matter
-    width: int  # to which the start is padded with zeros, since all folds must have one shape
+    width: int  # of the canonical variables
+    padding: int = 0  # for the mixtures that other folds have
 
     def __call__(self, cells: Cells) -> Tensor:
         columns = self.columns(cells)
-        start = self.start(columns)
-        padding = start.new_zeros(len(start), self.width - start.shape[1])
-        unused = sum(min(self.columns.classes[at], MAX_INDICATORS) for at in self.columns.as_numbers)
-        blank = start.new_zeros(len(start), unused)  # other folds may have indicators here
-        return torch.cat([start, padding, columns.continuous * self.gates, *columns.indicators, blank], 1)
+        canonical = self.start(columns)
+        unused = sum(min(self.columns.classes[at], MAX_FEATURES) for at in self.columns.as_numbers)
+        first, last = (
+            canonical.new_zeros(len(canonical), n) for n in (self.width - canonical.shape[1], unused + self.padding)
+        )
+        return torch.cat([canonical, first, columns.continuous * self.gates, *columns.indicators, last], 1)
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ class CodeMap:
         return cells.codes[:, 0]
 
 
-TableMap = RawMap | RankMap | StartMap | CodeMap
+TableMap = RawMap | RankMap | GuidedMap | CodeMap
 Map = TableMap | ChannelMap
 SharedMap = RawMap | CodeMap | ChannelMap  # the same for all folds, so what it gives is held once
 
@@ -91,10 +97,9 @@ class Preprocessing:
 
     x: Sequence[Map]
     y: Sequence[Map]
-    correlations: Tensor  # (copies, components) of the Gaussian start
+    correlations: Tensor  # (copies, components) of the Gaussian critic
     input_noise: Tensor  # (copies, features of x), or (copies, 0): its size in training against a label
     gaussian_mi: Sequence[float]  # nats. What canonical correlation of the ranked columns finds on the test rows
-    design_effects: Sequence[float]  # how many rows are worth one independent row; 1 where that was not measured
 
 
 def transform(

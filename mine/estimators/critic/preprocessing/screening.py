@@ -13,14 +13,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mine.estimators.critic.preprocessing.columns import Columns, harmonics
+from mine.estimators.columns import Columns
+from mine.estimators.directions import MAX_DIRECTIONS
+from mine.estimators.limits import CHUNK_VALUES, NARROW
+from mine.transforms import MAX_FEATURES, harmonics
 
 RESOLUTIONS = (2, 6, 16, 48)  # in harmonics. The finest is for one or two columns, where it costs little
-MAX_CORRELATIONS = 250_000
-SLAB = 512  # features of each side that meet at a time, so that their correlations stay in the processor's cache
-MAX_PAIRED_COLUMNS = 129
-MAX_PAIRS = 8
-MAX_TARGETS = 8
+MAX_PAIRS = 8  # of columns whose product is kept, and of the features that they are tried against
 
 
 class Evidence(NamedTuple):
@@ -28,11 +27,6 @@ class Evidence(NamedTuple):
 
     margins: Tensor  # (D,): each column's z-score, less what chance gives the best of so many
     pairs: Tensor  # (P, 2): columns whose product matters
-
-    @classmethod
-    def for_all(cls, columns: Columns) -> "Evidence":
-        """Without a screen, every column matters."""
-        return cls(torch.full(columns.continuous.shape[1:], torch.inf), torch.empty(0, 2, dtype=torch.long))
 
     @property
     def relevance(self) -> Tensor:
@@ -47,11 +41,14 @@ class _Expansion(NamedTuple):
     variances: Tensor  # (F,)
 
     def slabs(self) -> Iterator[tuple[slice, "_Expansion"]]:
-        """Runs of whole columns, and where they stand."""
+        """Runs of whole columns, and where they stand. Two runs' correlations stay in the processor's cache."""
         first_feature = torch.searchsorted(self.owners, self.owners)
-        sizes = (first_feature // SLAB).unique_consecutive(return_counts=True)[1].tolist()
-        for own, owners, orders, variances in zip(*(part.split(sizes, -1) for part in self), strict=True):
-            yield slice(int(owners[0]), int(owners[-1]) + 1), _Expansion(own, owners - owners[0], orders, variances)
+        sizes = (first_feature // MAX_FEATURES).unique_consecutive(return_counts=True)[1].tolist()
+        for features, owners, orders, variances in zip(*(part.split(sizes, -1) for part in self), strict=True):
+            yield (
+                slice(int(owners[0]), int(owners[-1]) + 1),
+                _Expansion(features, owners - owners[0], orders, variances),
+            )
 
     def sum_by_column(self, values: Tensor, resolution: int) -> Tensor:
         """(F, ...) -> (columns, ...), over the features up to that order."""
@@ -64,8 +61,8 @@ class _Expansion(NamedTuple):
 def screen(x: Columns, y: Columns) -> tuple[Evidence, Evidence]:
     rows, x_count, y_count = x.effective_rows, x.continuous.shape[1], y.continuous.shape[1]
     widest = max(x_count, y_count, 1)
-    affordable = min(math.sqrt(MAX_CORRELATIONS / max(x_count * y_count, 1)), 2048 / widest)
-    count = max(1, int(min(RESOLUTIONS[-1 if widest <= 3 else -2], math.sqrt(rows), affordable)))
+    affordable = min(math.sqrt(CHUNK_VALUES["cpu"] / max(x_count * y_count, 1)), 2048 / widest)
+    count = max(1, int(min(RESOLUTIONS[-1 if widest <= 3 + MAX_DIRECTIONS // 2 else -2], math.sqrt(rows), affordable)))
     a, b = _expand(x, count), _expand(y, count)
     x_scores, y_scores = (torch.full((int(side.owners[-1]) + 1,), -torch.inf) for side in (a, b))
     for (x_at, x_slab), (y_at, y_slab) in product(a.slabs(), b.slabs()):
@@ -86,7 +83,7 @@ def _chance_level(tests: int) -> float:
 
 
 def _expand(columns: Columns, count: int) -> _Expansion:
-    waves = harmonics(columns.continuous.T, count)  # (D, N, count)
+    waves = harmonics(torch.special.ndtr(columns.continuous.T)[..., None], torch.arange(1, count + 1))  # (D, N, count)
     waves = waves - waves.mean(1, keepdim=True)
     # Cholesky whitens in order, so the first features stay the smoothest.
     factor = torch.linalg.cholesky(waves.mT @ waves / waves.shape[1] + 1e-3 * torch.eye(count))
@@ -117,16 +114,16 @@ def _z_scores(a: _Expansion, b: _Expansion, count: int, design_effect: float) ->
 def _targets(other: _Expansion, margins: Tensor) -> Tensor:
     """(N, T): the smoothest features of the other side's likeliest columns."""
     priority = margins.argsort(descending=True).argsort()[other.owners] + 2 * other.orders
-    return other.features[:, priority.argsort(stable=True)[:MAX_TARGETS]]
+    return other.features[:, priority.argsort(stable=True)[:MAX_PAIRS]]
 
 
 def _pairs(columns: Columns, targets: Tensor) -> Tensor:
     """Pairs of columns whose product correlates with a target, as in a parity, where neither tells anything alone."""
     continuous = columns.continuous
     rows, count = continuous.shape
-    if not 2 <= count <= MAX_PAIRED_COLUMNS:
+    if not 2 <= count <= 2 * NARROW + 1 + MAX_DIRECTIONS:
         return torch.empty(0, 2, dtype=torch.long)
-    bounded = harmonics(continuous, 1)[..., 0]
+    bounded = harmonics(torch.special.ndtr(continuous), torch.ones(()))
     bounded = bounded - bounded.mean(0)
     noise = (bounded.square().T @ bounded.square()).clamp(min=1e-6 * rows).mul(columns.design_effect).sqrt()
     sums = torch.stack([(bounded * target[:, None]).T @ bounded for target in targets.T])

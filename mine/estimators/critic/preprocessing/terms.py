@@ -10,18 +10,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mine.estimators.critic.preprocessing.columns import Columns
-from mine.estimators.critic.preprocessing.screening import Evidence
+from mine.estimators.cca import cca, covariance
+from mine.estimators.columns import Columns
+from mine.estimators.critic.preprocessing.screening import RESOLUTIONS, Evidence
+from mine.estimators.limits import NARROW
+from mine.transforms import harmonics
 
 CONSTANT, LINEAR = -1, 0
-MAX_LINEAR = 128
-MAX_EXPANDED_COLUMNS = 12
-MAX_HARMONICS = 48
-MAX_WAVES = 120
-ROWS_PER_WAVE = 8
-PAIR_HARMONICS = 5
-MAX_TARGETS = 12
-MAX_TERMS = 64
+MAX_BENT = 12  # columns that get harmonics, and canonical variables that attract terms
+MAX_WAVES = 120  # of a side. Each needs as many rows as a term must add to χ²
 SHARE = 0.3  # of the first component's information, below which a component attracts no terms
 ENTRY = 8.0  # the χ² that a term must add, beyond twice what noise gives
 
@@ -35,14 +32,14 @@ class Expanded:
     def dictionary(cls, evidence: Evidence, rows: int) -> Self:
         """Every term that the evidence suggests."""
         relevant = evidence.relevance.nonzero()[:, 0]
-        kept = relevant[evidence.margins[relevant].argsort(descending=True)][:MAX_LINEAR].tolist()
-        expanded = kept[:MAX_EXPANDED_COLUMNS]
-        count = min(MAX_HARMONICS, max(2, min(MAX_WAVES, rows // ROWS_PER_WAVE) // max(len(expanded), 1)))
+        kept = relevant[evidence.margins[relevant].argsort(descending=True)][: 2 * NARROW].tolist()
+        expanded = kept[:MAX_BENT]
+        count = min(RESOLUTIONS[-1], max(2, min(MAX_WAVES, int(rows / ENTRY)) // max(len(expanded), 1)))
         terms = [(column, LINEAR, column, CONSTANT) for column in kept]
         terms += [(column, order, column, CONSTANT) for column in expanded for order in range(1, count + 1)]
         for i, j in evidence.pairs.tolist():
-            terms += [(i, LINEAR, j, order) for order in range(PAIR_HARMONICS + 1)]
-            terms += [(j, LINEAR, i, order) for order in range(1, PAIR_HARMONICS + 1)]
+            terms += [(i, LINEAR, j, order) for order in range(RESOLUTIONS[1])]
+            terms += [(j, LINEAR, i, order) for order in range(1, RESOLUTIONS[1])]
         table = torch.tensor(terms, dtype=torch.long).reshape(-1, 4).T
         return cls(table[0::2], table[1::2])
 
@@ -53,8 +50,7 @@ class Expanded:
         )
         used, position = distinct[0].unique(return_inverse=True)
         normal, orders = columns.continuous.T[used], distinct[1]
-        frequencies = (torch.pi * orders[:, None]).to(normal.device)
-        atoms = torch.special.ndtr(normal)[position].mul_(frequencies).cos_().mul_(2**0.5)
+        atoms = harmonics(torch.special.ndtr(normal)[position], orders[:, None].to(normal.device))
         linear, constant = ((orders == order).nonzero()[:, 0].to(normal.device) for order in (LINEAR, CONSTANT))
         atoms.index_copy_(0, linear, normal[position[orders == LINEAR]]).index_fill_(0, constant, 1.0)
         first, second = which.view(2, -1)
@@ -66,8 +62,8 @@ class Expanded:
 
     def roughness(self, features: int) -> Tensor:
         """(features,): each one's weight in a ridge penalty that prefers smooth functions."""
-        own = (1 + self.orders.clamp(min=0).sum(0) + 2 * (self.orders[1] != CONSTANT)) ** 2
-        return torch.cat([own, own.new_zeros(features - len(own))]).double()
+        weights = (1 + self.orders.clamp(min=0).sum(0) + 2 * (self.orders[1] != CONSTANT)) ** 2
+        return torch.cat([weights, weights.new_zeros(features - len(weights))]).double()
 
 
 def select_terms(
@@ -81,23 +77,21 @@ def select_terms(
     if not all(view.columns.numel() or side.indicators for view, side in zip(views, (x, y), strict=True)):
         return None
     a, b = (features - features.mean(0) for features in (views[0](x), views[1](y)))
-    aa, bb, ab = ((left.T @ right).double() / len(a) for left, right in ((a, a), (b, b), (a, b)))
-    x_whitening, y_whitening = (_whitening(gram, view, rows) for gram, view in zip((aa, bb), views, strict=True))
-    left, rho, right = torch.linalg.svd(x_whitening @ ab @ y_whitening.T, full_matrices=False)
+    aa, ab, bb = covariance(a, a), covariance(a, b), covariance(b, b)
+    ridges = (
+        view.roughness(len(gram)) / rows + 1e-3 * gram.diagonal().mean()
+        for gram, view in zip((aa, bb), views, strict=True)
+    )
+    found = cca(aa, ab, bb, *ridges)
     # Noise alone gives correlations up to the edge of the Marchenko-Pastur law.
-    freedom = [(whitening @ gram * whitening).sum() for whitening, gram in ((x_whitening, aa), (y_whitening, bb))]
-    count = int((rho > sum(f.sqrt() for f in freedom) / rows**0.5).sum().clamp(1, MAX_TARGETS))
+    rho, edge = found.correlations, sum(freedom**0.5 for freedom in found.freedoms) / rows**0.5
+    count = int((rho > edge).cumprod(0).sum().clamp(1, MAX_BENT))
     gains = -(1 - rho[:count].square()).clamp(min=1e-4).log()
     count = int((gains >= SHARE * gains[0]).sum())
     weights = (rows / (1 - rho[:count].square()).clamp(min=1e-3)).sqrt() * rho[:count]
-    x_targets = ab @ y_whitening.T @ right[:count].T * weights
-    y_targets = ab.T @ x_whitening.T @ left[:, :count] * weights
+    x_targets = ab @ found.y[:, :count] * weights
+    y_targets = ab.T @ found.x[:, :count] * weights
     return views[0].only(_forward_selection(aa, x_targets)), views[1].only(_forward_selection(bb, y_targets))
-
-
-def _whitening(gram: Tensor, view: Expanded, rows: int) -> Tensor:
-    ridge = view.roughness(len(gram)) / rows + 1e-3 * gram.diagonal().mean()
-    return torch.linalg.inv(torch.linalg.cholesky(gram + ridge.diag()))
 
 
 def _forward_selection(gram: Tensor, covariances: Tensor) -> Tensor:
@@ -108,7 +102,7 @@ def _forward_selection(gram: Tensor, covariances: Tensor) -> Tensor:
     gram, covariances = gram.clone(), covariances.clone()
     chosen: list[int] = []
     floor = 1e-3 * gram.diagonal() + 1e-9
-    while len(chosen) < MAX_TERMS:
+    while len(chosen) < NARROW:
         gains = covariances.square().sum(1) / (gram.diagonal().clamp(min=0) + floor)
         best = int(gains.argmax())
         if chosen and gains[best] < ENTRY + 2 * covariances.shape[1]:

@@ -9,17 +9,16 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mine.data.variables import Table
 
-MIN_CLASSES = 3  # two classes have no order to keep
 PLENTY = 200  # rows a class, beyond which learning each class apart costs next to nothing
 _WHOLE = re.compile(r"-?\d{1,15}")
 
 
 def whole_columns(table: Table) -> tuple[int, ...]:
-    """The categorical columns whose order is worth a try."""
+    """The categorical columns whose order is worth a try. Two classes have no order to keep."""
     return tuple(
         at
         for at, names in enumerate(table.categories)
-        if MIN_CLASSES <= len(names) > len(table) / PLENTY and all(map(_WHOLE.fullmatch, names))
+        if len(names) > max(2, len(table) / PLENTY) and all(map(_WHOLE.fullmatch, names))
     )
 
 

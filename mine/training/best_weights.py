@@ -1,5 +1,6 @@
 """Averages the weights, validates the average, and keeps each fold's best."""
 
+import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -12,14 +13,14 @@ from lightning.pytorch import Callback, Trainer
 from mine.nn.layers import tensors_of_copy
 from mine.statistics.diagnostics import Curves
 from mine.training.module import Trainable
-from mine.training.stopping import Stopping, ValidationBound
+from mine.training.stopping import PROGRESS, Stopping, ValidationBound
 
 MEMORY = 0.15  # the average reaches back over about this share of the steps so far
 
 Validate = Callable[[Any], list[ValidationBound]]  # from a critic to the bound of each of its copies
 
 
-class Selection(Callback):
+class BestWeights(Callback):
     def __init__(
         self,
         module: Trainable,
@@ -47,6 +48,16 @@ class Selection(Callback):
         steps, bounds = np.array(self.curves.steps), np.maximum.accumulate(np.array(self.curves.validation, float))
         gains = bounds[-1] - bounds[np.searchsorted(steps, 0.75 * steps[-1], side="right") - 1]
         return float(np.nan_to_num(gains * [not fold.is_done for fold in self.stopping]).mean())
+
+    @torch.no_grad()
+    def scores_as_saved(self) -> bool:
+        """Whether loaded weights get the bounds that they got before: else the inputs or the splits have changed."""
+        found = zip(self.stopping, self._validate(self.best), strict=True)
+        return all(
+            math.isclose(fold.best, now.bound, rel_tol=PROGRESS, abs_tol=PROGRESS)
+            for fold, now in found
+            if fold.best > -math.inf
+        )
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if not self.curves.steps:

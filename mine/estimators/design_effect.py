@@ -7,15 +7,15 @@ and r a column's correlation between rows of one unit. Each side is judged by it
 import numpy as np
 import torch
 
-from mine.estimators.critic.preprocessing.columns import Columns
+from mine.estimators.columns import Columns
 
 
-def design_effect(x: Columns, y: Columns, units: np.ndarray) -> float:
+def with_design_effect(x: Columns, y: Columns, units: np.ndarray) -> tuple[Columns, Columns]:
     """`units`, (N,), is each row's group or stretch."""
     _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
     pairs = int(sizes @ (sizes - 1))
     if not pairs:
-        return 1.0
+        return x, y
 
     def within_unit(columns: Columns) -> float:
         values = torch.cat([columns.normal, *columns.indicators], 1)
@@ -23,4 +23,5 @@ def design_effect(x: Columns, y: Columns, units: np.ndarray) -> float:
         sums = torch.zeros(len(sizes), values.shape[1]).index_add_(0, torch.from_numpy(unit), values)
         return float(((sums.square().sum(0) - values.square().sum(0)) / pairs).max().clamp(0, 1))
 
-    return 1 + pairs / len(unit) * within_unit(x) * within_unit(y)
+    effect = 1 + pairs / len(unit) * within_unit(x) * within_unit(y)
+    return x._replace(design_effect=effect), y._replace(design_effect=effect)

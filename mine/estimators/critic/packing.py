@@ -5,33 +5,40 @@ from typing import Any
 
 from torch import Tensor
 
-from mine.estimators.critic.baselines import counts, features, linear_probe, pca_cca
-from mine.estimators.critic.calibration import Calibration
-from mine.estimators.critic.competition import Choice
-from mine.estimators.critic.preprocessing import canonical, columns, maps, quantiles, views
+from mine.estimators import columns, features, stacking
+from mine.estimators.critic.baselines import counts, linear_probe, pca_cca
+from mine.estimators.critic.combination import Combination
+from mine.estimators.critic.preprocessing import canonical, maps, terms, views
+from mine.storage import released
+from mine.transforms import NormalScores
 
 # The names, and the fields of these classes, are part of the formats of critics and checkpoints.
 _KINDS: dict[str, type] = {
-    "quantiles": quantiles.QuantileMap,
+    "normal_scores": NormalScores,
     "columns": columns.ColumnMap,
     "ranked": views.Ranked,
-    "standardised": views.Standardised,
-    "unmixed": views.Unmixed,
-    "expanded": views.Expanded,
+    "standardised": columns.Standardised,
+    "mixtures": columns.Mixtures,
+    "expanded": terms.Expanded,
     "projection": canonical.Projection,
     "raw_map": maps.RawMap,
     "rank_map": maps.RankMap,
-    "guided_map": maps.StartMap,
+    "guided_map": maps.GuidedMap,
     "channel_map": maps.ChannelMap,
     "code_map": maps.CodeMap,
     "preprocessing": maps.Preprocessing,
-    "calibration": Calibration,
-    "choice": Choice,
+    "link": stacking.Link,
+    "stack": stacking.Stack,
+    "combination": Combination,
     "linear_map": features.LinearMap,
     "pca_cca": pca_cca.PcaCca,
     "linear_probe": linear_probe.LinearProbe,
     "coding": counts.Coding,
     "counts": counts.Counts,
+    "quantiles": released.QuantileMap,
+    "unmixed": released.Unmixed,
+    "calibration": released.Calibration,
+    "choice": released.Choice,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 

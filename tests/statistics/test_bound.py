@@ -9,20 +9,20 @@ from scipy.special import logsumexp
 from torch import nn
 
 from mine.data.splits import make_folds
-from mine.estimators.critic.calibration import Calibration, calibrate
-from mine.estimators.critic.competition import chosen_scores, uncontested
+from mine.estimators.critic.combination import Combination, combined_scores
 from mine.estimators.critic.inputs import Inputs
 from mine.estimators.critic.preprocessing.maps import RawMap
 from mine.estimators.critic.scoring import Scorer
+from mine.estimators.stacking import Link, Stack
 from mine.nn.critics import SeparableCritic
 from mine.nn.gaussian import gaussian_factors
 from mine.statistics.blocks import Blocking
-from mine.statistics.held_out import score_held_out
+from mine.statistics.bound import held_out_bounds
 from mine.statistics.inference import StandardError, rotation_p_value, units
 from tests.data.helpers import pairs_of
 from tests.helpers import gaussian, normal
 
-IDENTITY = Calibration(-60.0, 20.0, torch.tensor([-60.0, 20.0]))
+IDENTITY = Combination(Stack((Link((20.0,), (1.0,)),), 20.0, -60.0, 20.0), ())
 
 
 class GaussianCritic(SeparableCritic):
@@ -35,15 +35,14 @@ class GaussianCritic(SeparableCritic):
         return self.scale * u, v
 
 
-def held_out(x, y, rho, groups=None, negatives=2048, is_calibrated=False, scale=1, ensemble=1):
+def held_out(x, y, rho, groups=None, negatives=2048, scale=1, ensemble=1):
     pairs = pairs_of(x, y, groups=groups)
     folds = make_folds(pairs, 2, 0.2, seed=0, ensemble=ensemble)
     sides = (Inputs(side, [RawMap(())] * len(folds), torch.device("cpu")) for side in (pairs.x, pairs.y))
-    blocking = Blocking(negatives, False, None if pairs.are_independent else units(pairs))
+    blocking = Blocking(negatives, False, units(pairs))
     scorer, critic = Scorer(*sides, blocking, 100), GaussianCritic(rho, scale)
-    calibrations = calibrate(critic, scorer, folds, 1, True) if is_calibrated else [IDENTITY] * len(folds)
-    score = partial(chosen_scores, critic, scorer, list(map(uncontested, calibrations)))
-    return pairs, score_held_out(score, blocking, pairs, [fold.test for fold in folds[::ensemble]])
+    score = partial(combined_scores, critic, scorer, [IDENTITY] * len(folds))
+    return pairs, held_out_bounds(blocking.blocks(score, [fold.test for fold in folds[::ensemble]]), rotates=True)
 
 
 def bound(folds):
@@ -55,11 +54,11 @@ def test_it_matches_a_float64_reference(group_size):
     x, y = (side.clip(-3, 3) for side in gaussian(1, 0.8, 400))
     groups = np.arange(400) // group_size
     _, (fold, _) = held_out(x, y, 0.8, groups if group_size > 1 else None)
-    a, b, own = x[fold.rows], y[fold.rows].T, groups[fold.rows]
+    a, b, group = x[fold.rows], y[fold.rows].T, groups[fold.rows]
     scores = (0.8 * a * b - 0.32 * (a**2 + b**2)) / 0.36
-    terms = [*scores[own[:, None] != own], scores.diagonal().mean()]
+    terms = [*scores[group[:, None] != group], scores.diagonal().mean()]
     assert fold.pointwise == pytest.approx(scores.diagonal() - logsumexp(terms) + np.log(len(terms)), abs=1e-4)
-    assert fold.shifts[0][3] == pytest.approx(np.roll(scores, -3, axis=1).trace(), rel=1e-4)
+    assert fold.rotations[0][3] == pytest.approx(np.roll(scores, -3, axis=1).trace(), rel=1e-4)
 
 
 def test_small_panels_count_every_row_once_and_add_no_bias():
@@ -82,10 +81,8 @@ def test_the_interval_covers_the_bound():
     covered = []
     for seed in range(150):
         pairs, folds = held_out(*gaussian(1, 0.8, 200, seed), 0.8)
-        low, high = StandardError(np.concatenate([fold.influence for fold in folds]), units(pairs)).interval(
-            bound(folds)
-        )
-        covered.append(low < 0.511 < high)
+        error = StandardError(np.concatenate([fold.influence for fold in folds]), units(pairs))
+        covered.append(abs(bound(folds) - 0.511) < error.reach)
     assert 0.9 <= np.mean(covered) < 0.995
 
 
@@ -98,13 +95,3 @@ def test_the_p_value_raises_few_false_alarms(group_size):
         p_values.append(rotation_p_value(held_out(x, y, 0.5, groups)[1], seed))
     assert np.mean(np.array(p_values) < 0.05) <= 0.05
     assert min(p_values) < 0.15
-
-
-def test_calibration_mends_a_critic_with_the_wrong_profile():
-    x, y = gaussian(1, 0.6, 6000)
-    assert bound(held_out(x, y, 0.6, scale=3)[1]) < 0
-    assert 0.13 < bound(held_out(x, y, 0.6, scale=3, is_calibrated=True)[1]) < 0.24  # the truth is 0.223
-
-
-def test_calibration_drops_a_critic_that_is_worse_than_none():
-    assert bound(held_out(normal(3000), normal(3000, seed=1), 0.9, is_calibrated=True)[1]) > -0.005

@@ -10,13 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from mine.data.variables import Images, Sequences, Table, Variable, store_of
-from mine.estimators.critic.preprocessing.columns import Cells, indicators
+from mine.estimators.columns import WILD, Cells, class_counts
+from mine.estimators.limits import row_values, rows_at_once
+from mine.transforms import principal_axes
 
 MAX_FLAT_VALUES = 4096  # larger images are averaged down to this, and longer sequences only averaged
 MANY_CHANNELS = 8  # so many may be a transformer's tokens, whose features were taken for the steps
-CHUNK_VALUES = 2**22  # read at a time
-EXACT_UP_TO = 1024  # columns. Beyond, a randomised SVD is far quicker than the covariance's eigenvectors
-REACH = 1e3  # standard deviations, which keeps a wild value finite
 
 Summary = Literal["flat", "mean", "channel_mean"]
 
@@ -36,14 +35,14 @@ def summaries(variable: Variable) -> list[Summary]:
 
 def summarise(variable: Variable, summary: Summary, rows: np.ndarray, length: int) -> Tensor:
     """(N, F) float64. Flat sequences are cut or padded to `length` steps."""
-    pieces = math.ceil(len(rows) * math.prod(store_of(variable).shape[1:]) / CHUNK_VALUES)
-    return torch.cat([_summarise(variable, summary, own, length) for own in np.array_split(rows, max(pieces, 1))])
+    parts = np.array_split(rows, max(1, len(rows) // rows_at_once(row_values(variable))))
+    return torch.cat([_summarise(variable, summary, part, length) for part in parts])
 
 
 def _summarise(variable: Variable, summary: Summary, rows: np.ndarray, length: int) -> Tensor:
     if isinstance(variable, Table):
         cells = Cells.of(variable, rows)
-        return torch.cat([cells.numbers.double(), *indicators(cells, tuple(map(len, variable.categories)))], 1)
+        return torch.cat([cells.numbers.double(), *cells.indicators(class_counts(variable))], 1)
     values = torch.from_numpy(np.asarray(store_of(variable)[rows])).double()
     if isinstance(variable, Images):
         stride = math.ceil(math.sqrt(math.prod(values.shape[1:]) / MAX_FLAT_VALUES))
@@ -81,20 +80,12 @@ class LinearMap:
         spread = values.square().mean(0 if by_column else (0, 1)).sqrt()
         spread = spread.where(spread > 0, torch.inf)  # a constant column is left out
         values /= spread
-        if values.shape[1] <= EXACT_UP_TO:
-            variances, axes = torch.linalg.eigh((values.T @ values).double() / len(values))
-            variances, axes = variances.flip(0), axes.flip(1)
-        else:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)  # the same after a resume
-                _, singular, axes = torch.svd_lowrank(values, min(most + 16, len(values)))
-            variances = singular.square() / len(values)
-        axes = axes[:, : min(most, int((variances > 1e-7 * variances[0]).sum()))].float()
+        axes = principal_axes(values, most + 16)[1][:, :most].float()
         return cls(summary, length, mean, size * spread, axes), values @ axes
 
     def __call__(self, variable: Variable, rows: np.ndarray) -> Tensor:
         values = summarise(variable, self.summary, rows, self.length)
-        return values.sub_(self.mean).div_(self.scale).clamp_(-REACH, REACH).float() @ self.matrix
+        return values.sub_(self.mean).div_(self.scale).clamp_(-WILD, WILD).float() @ self.matrix
 
     def then(self, matrix: Tensor) -> "LinearMap":
         """Its first outputs, times `matrix`."""

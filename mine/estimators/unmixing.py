@@ -6,9 +6,9 @@ Ranking cannot Gaussianise a mixture, but it can each source. Any invertible mat
 import torch
 from torch import Tensor
 
-MAX_COLUMNS = 64
-ROTATION_STEPS = 40
-SHARPENING_STEPS = 12
+from mine.estimators.limits import NARROW
+
+STEPS = 40  # at most, of a rotation. Sharpening settles in a third as many
 
 
 def is_worth_unmixing(normal: Tensor, rows: float) -> bool:
@@ -17,7 +17,7 @@ def is_worth_unmixing(normal: Tensor, rows: float) -> bool:
     They are worth so many independent `rows`.
     """
     count = normal.shape[1]
-    if not 2 <= count <= min(MAX_COLUMNS, rows // 50):
+    if not 2 <= count <= min(NARROW, rows // 50):
         return False
     squared_lengths = (normal @ _whitening(normal)).square().sum(1)
     excess = squared_lengths.square().mean() - count * (count + 2)
@@ -29,12 +29,13 @@ def fit_unmixing(centred: Tensor) -> Tensor:
     unmixing = _whitening(centred)
     unmixing = unmixing @ _rotation(centred @ unmixing)
     if (centred @ unmixing).pow(4).mean(0).min() > 4:  # a normal's is 3
-        for _ in range(SHARPENING_STEPS):
+        for _ in range(STEPS // 3):
             unmixing = unmixing @ _sharpening(centred @ unmixing)
     return unmixing
 
 
 def _whitening(centred: Tensor) -> Tensor:
+    """The symmetric one, which moves the columns least and keeps their number."""
     variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(centred))
     return ((axes / variances.clamp(min=1e-6).sqrt()) @ axes.T).float()
 
@@ -42,7 +43,7 @@ def _whitening(centred: Tensor) -> Tensor:
 def _rotation(white: Tensor) -> Tensor:
     """FastICA (Hyvärinen, 1999). It is written out because scikit-learn's uses NumPy's threads, not torch's."""
     rotation = torch.eye(white.shape[1])
-    for _ in range(ROTATION_STEPS):
+    for _ in range(STEPS):
         squashed = (white @ rotation).tanh()
         left, _, right = torch.linalg.svd(white.T @ squashed / len(white) - rotation * (1 - squashed.square()).mean(0))
         previous, rotation = rotation, left @ right
