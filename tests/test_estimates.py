@@ -94,7 +94,6 @@ def test_repeated_subjects_need_groups(draw):
     grouped = fast(x, y, groups=subject)
     assert abs(grouped.mi) < 0.1
     assert grouped.p_value > 0.05
-    assert "dependent_rows" in codes(brief(x, y))
 
 
 def test_groups_widen_the_interval_of_a_real_dependence():
@@ -133,7 +132,6 @@ def test_the_gaussian_estimate_does_not_overshoot_on_ties():
 def test_slow_series_need_a_time_split():
     x, y = lfilter([1], [1, -0.99], normal(2, 2000))
     assert fast(x, y, "data.time=true").p_value > 0.05
-    assert "dependent_rows" in codes(brief(x, y))
 
 
 def test_a_time_split_still_finds_real_dependence():

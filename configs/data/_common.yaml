@@ -9,3 +9,4 @@ missing: drop         # drop or refuse rows with gaps
 missing_values: null  # a list replaces the usual spellings of "missing"
 time: false           # true: rows are in time order. A column's name: sort by it first
 time_gap: null        # rows between training and held-out blocks; null: measured from the data
+independent: false    # true: look for no copies, time order or row counters

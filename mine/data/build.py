@@ -8,17 +8,17 @@ import numpy as np
 
 from mine.data.clean import clean_variable
 from mine.data.columns import ColumnOptions, to_variable
-from mine.data.dependence import dependence_notices, measure_gap
+from mine.data.dependence import measure_gap
 from mine.data.gaps import find_gaps, take_rows
 from mine.data.sample import combined
-from mine.data.settings import DataOptions
+from mine.data.settings import DataOptions, FileData
 from mine.data.sources import Inputs
 from mine.data.tables import scalar_names, to_table
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
 from mine.io.frames import Column
 from mine.io.limits import MIN_ROWS
-from mine.io.names import find, matches
+from mine.io.names import find, is_pattern, matches
 
 SIDES = ("x", "y", "given")
 
@@ -50,8 +50,12 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False) ->
         notices=(*inputs.notices, *notices),
         true_mi=inputs.true_mi,
         encodings=tuple({source.title: source.encoding for source in sources if source.encoding}.items()),
+        named=(*_named(inputs, options), *by_side["x"].numeric, *by_side["y"].numeric),
+        declared_independent=options.independent,
     )
-    return _with_dependence(pairs, options)
+    if pairs.groups is None and options.in_time_order:
+        return replace(pairs, time_gap=measure_gap(pairs) if options.time_gap is None else options.time_gap)
+    return pairs
 
 
 def check_kind_names(inputs: Inputs, options: DataOptions) -> None:
@@ -161,9 +165,8 @@ def _worst(counts: Counter[str]) -> str:
     return shown if len(counts) <= 5 else f"{shown} and {len(counts) - 5:,} more columns"
 
 
-def _with_dependence(pairs: Pairs, options: DataOptions) -> Pairs:
-    if pairs.groups is not None:
-        return pairs
-    if options.in_time_order:
-        return replace(pairs, time_gap=measure_gap(pairs) if options.time_gap is None else options.time_gap)
-    return replace(pairs, notices=pairs.notices + dependence_notices(pairs))
+def _named(inputs: Inputs, options: DataOptions) -> list[str]:
+    """The columns that data.x and data.y spell out. A pattern vouches for none."""
+    wanted = [(inputs.x, options.x), (inputs.y, options.y)] if isinstance(options, FileData) else []
+    entries = [(side, entry) for side, names in wanted for entry in names or () if not is_pattern(entry, side.names)]
+    return [side.label(name) for side, entry in entries for name in matches(entry, side.names)]

@@ -1,4 +1,4 @@
-"""On the rows that are kept: drops constant columns, recognises a label, and warns of ids and typos."""
+"""On the rows that are kept: drops constant columns, recognises a label, and warns of typos."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -45,7 +45,7 @@ def _clean_table(table: Table, side: str, numeric: Collection[str]) -> tuple[Tab
         categorical_names=tuple(labels),
         categories=tuple(label.names for label in labels.values()),
     )
-    notices = _constant_notices(table, kept, side) + _counter_notices(kept, side, numeric) + _typo_notices(kept, side)
+    notices = _constant_notices(table, kept, side) + _typo_notices(kept, side)
     notices += _free_text_notices(kept, side)
     is_lone_number = len(kept.numeric_names) == 1 and not labels and kept.numeric_names[0] not in numeric
     return (_as_label_if_whole(kept) if is_lone_number else kept), notices
@@ -101,21 +101,6 @@ def _constant_notices(before: Table, after: Table, side: str) -> list[Notice]:
         return []
     outcome = f"so {side} carries no information" if after.is_constant else "and left out"
     return [Notice("constant_column", f"Constant in {side}, {outcome}: {listing(dropped)}.")]
-
-
-def _counter_notices(table: Table, side: str, numeric: Collection[str]) -> list[Notice]:
-    """A row number predicts whatever the file was sorted by."""
-    head = table.numeric[:64]
-    suspects = np.flatnonzero((head[1:] == head[:-1] + 1).all(axis=0) & (head[0] % 1 == 0) & (head[1] != head[0]))
-    return [
-        Notice(
-            "id_column",
-            f"Column {name!r} of {side} counts the rows, so it reveals whatever they are sorted by. "
-            "Leave it out, or list it in data.numeric if it is a real variable.",
-        )
-        for name in (table.numeric_names[position] for position in suspects)
-        if name not in numeric
-    ]
 
 
 def _typo_notices(table: Table, side: str) -> list[Notice]:

@@ -1,107 +1,96 @@
-"""Rows that depend on each other leak across a random split, and the leak reads as information."""
+"""Do the rows follow each other in time, and how far apart do they count as independent?
+
+Sorting also makes neighbours alike, but within a short stretch it leaves the order random: the next row is no closer
+than one a little further on. In a series it is. Only a memory on both sides can leak across a random split.
+"""
 
 import numpy as np
 
-from mine.data.duplicates import duplicated_share
-from mine.data.sample import SampledColumn, combined, sample_columns
-from mine.data.variables import Pairs
-from mine.errors import Notice
+from mine.data.sample import SampledColumn, combined, sample_columns, sampled_column
+from mine.data.variables import Pairs, Table
 
-MIN_RUN = 8  # rows per value, on average, for a sorted column to count as dividing the rows into blocks
-FAR = 50  # rows apart, to compare with neighbours
+MIN_SCORE = 2.0  # standard errors beyond the best that chance gives, on each side
+MIN_EFFECT = 0.15  # standard deviations a row; about what an autocorrelation of 0.3 gives
 FADED = 0.1  # an autocorrelation small enough to ignore
 
 
-def dependence_notices(pairs: Pairs) -> tuple[Notice, ...]:
-    features = sample_columns(pairs)
-    if {feature.side for feature in features} != {"x", "y"}:
-        return ()
-    if wandering := _autocorrelated(features):
-        finding = f"Neighbouring rows are much more alike than distant ones, for one in {wandering.name!r}."
-    elif share := duplicated_share(features):
-        finding = f"About {share:.0%} of the rows are near-copies of a few others."
-    else:
-        return ()
-    advice = (
-        "Dependent rows leak across a random split, so the estimate and its significance may be far too high. "
-        "Name each row's subject (data.groups, or groups= in Python), or set data.time=true for a time series."
-    )
-    return (Notice("dependent_rows", f"{finding} {advice}"),)
+def series_gap(pairs: Pairs) -> int | None:
+    """The gap by which to split the rows if they are a series, and else None."""
+    columns = sample_columns(pairs)
+    dates = {name for side in (pairs.x, pairs.y) if isinstance(side, Table) for name in side.dates}
+    clocks = [column for column in columns if column.name in dates and _is_monotone(column)]
+    blocks, free = _sorted_blocks([column for column in columns if column not in clocks])
+    memories = {side: _with_memory([column for column in free if column.side == side], blocks) for side in "xy"}
+    found = memories["x"] + memories["y"]
+    if found and all(memories[side] or any(clock.side == side for clock in clocks) for side in "xy"):
+        return _gap(found, len(pairs))
+    return None
 
 
-def _autocorrelated(features: list[SampledColumn]) -> SampledColumn | None:
-    """A column in which neighbours are alike for a reason other than sorting."""
-    blocks, free = _sorted_blocks(features)
-    keys = [feature for feature in free if _is_sorted(feature, blocks) or _cycles(feature)]
-    if not all(map(_is_clock, keys)):
-        return None  # sorted by a measurement, which brings like rows together in every column that depends on it
-    wandering = [feature for feature in free if feature not in keys and _wanders(feature, blocks)]
-    # Any smooth function of a clock wanders too, so beside one ask for it on both sides.
-    return wandering[0] if len({feature.side for feature in wandering}) > bool(keys) else None
+def _is_monotone(column: SampledColumn) -> bool:
+    steps = np.diff(column.codes)
+    return bool(steps.min() >= 0 or steps.max() <= 0)
 
 
-def _sorted_blocks(features: list[SampledColumn]) -> tuple[np.ndarray, list[SampledColumn]]:
-    """The blocks left by sorting on labels, one within another; and the columns that are no such label."""
-    rows = len(features[0].codes)
-    blocks = np.zeros(rows, np.int64)
-    while True:
-        for position, feature in enumerate(features):
-            changes = (np.diff(blocks) != 0) | (np.diff(feature.codes) != 0)
-            few = changes.sum() * MIN_RUN <= rows or (feature.levels is None and changes.mean() < 0.6)
-            if few and changes.sum() == combined(blocks, feature.codes).max() and _is_key(feature, blocks):
-                blocks = np.concatenate([[0], changes.cumsum()])
-                features = features[:position] + features[position + 1 :]
-                break
+def _sorted_blocks(columns: list[SampledColumn]) -> tuple[np.ndarray, list[SampledColumn]]:
+    """The blocks left by sorting on columns that repeat, one within another; and the other columns."""
+    blocks, free = np.zeros(len(columns[0].codes) if columns else 0, np.int64), []
+    for column in sorted(columns, key=lambda column: np.count_nonzero(np.diff(column.codes))):
+        changes = (np.diff(blocks) != 0) | (np.diff(column.codes) != 0)
+        if changes.mean() < 0.5 and changes.sum() == combined(blocks, column.codes).max():  # no value comes back
+            blocks = np.concatenate([[0], changes.cumsum()])
         else:
-            return blocks, features
+            free.append(column)
+    return blocks, free
 
 
-def _is_key(feature: SampledColumn, blocks: np.ndarray) -> bool:
-    """Many numbers that repeat in runs, in no order, are subjects' measurements and not a sort key."""
-    return feature.levels is None or len(feature.levels) < 30 or _is_sorted(feature, blocks)
+def _with_memory(columns: list[SampledColumn], blocks: np.ndarray) -> list[SampledColumn]:
+    """Those of one side's columns that have a memory, and their slowest mixture if it has."""
+    chance = dict.fromkeys(columns, np.sqrt(2 * np.log(max(len(columns), 1))))  # the greatest of so many normals
+    if len(numbers := [column.levels[column.codes] for column in columns if column.levels is not None]) > 1:
+        chance[_slowest(np.stack(numbers, axis=1))] = np.sqrt(len(numbers))
+    return [column for column, score in chance.items() if _has_memory(column, blocks, score + MIN_SCORE)]
 
 
-def _is_sorted(feature: SampledColumn, blocks: np.ndarray) -> bool:
-    steps = np.diff(feature.codes)[np.diff(blocks) == 0]
-    return bool(steps.min(initial=0) == 0 or steps.max(initial=0) == 0)
+def _slowest(numbers: np.ndarray) -> SampledColumn:
+    """The mixture of the columns (n, d) that changes least between rows (Wiskott and Sejnowski's slow feature)."""
+    centred = numbers - numbers.mean(0, np.float64)
+    white, sizes, _ = np.linalg.svd(centred / np.abs(centred).max(0), full_matrices=False)
+    white = white[:, sizes > 1e-6 * sizes[0]]
+    steps = np.diff(white, axis=0)
+    return sampled_column((white @ np.linalg.eigh(steps.T @ steps)[1][:, 0]).round(12), True)
 
 
-def _cycles(feature: SampledColumn) -> bool:
-    """As in 0, 1, 2, 0, 1, 2."""
-    steps = np.diff(feature.codes)
-    return bool(max((steps == 1).mean(), (steps == -1).mean()) > 0.6)
-
-
-def _is_clock(feature: SampledColumn) -> bool:
-    """Evenly spaced, with a value of its own for most rows."""
-    if feature.levels is None or len(feature.levels) < len(feature.codes) / 2:
+def _has_memory(column: SampledColumn, blocks: np.ndarray, least_score: float) -> bool:
+    """A sign test. Its effect must hold in most stretches, or the few jumps between sorted classes would pass."""
+    reach = max(9, min(len(blocks) // 40, np.bincount(blocks).max() // 3))
+    lags = np.linspace(reach / 3, reach, 7).astype(np.int64)
+    rows = np.flatnonzero(blocks[:-reach] == blocks[reach:])
+    if len(rows) < reach or _is_monotone(column):
         return False
-    steps = np.diff(feature.levels)
-    return bool(np.isclose(steps, np.median(steps), rtol=0.01, atol=0).mean() > 0.7)
-
-
-def _wanders(feature: SampledColumn, blocks: np.ndarray) -> bool:
-    """Whether rows of one block differ far less from their neighbours than from rows further on."""
-    lag = int(np.clip(len(blocks) / (blocks[-1] + 1) / 4, 2, min(FAR, max(4, len(blocks) // 40))))
-    near, far = (_differences(feature, k)[blocks[k:] == blocks[:-k]] for k in (1, lag))
-    if not far.any():
+    near, far = (_distances(column, rows, np.asarray(lag)[:, None]) for lag in ([1], lags))
+    votes = np.sign(far - near).mean(0)
+    if votes.mean() <= votes.std() * least_score / np.sqrt(len(rows)):
         return False
-    # Squared differences can be skewed, so count the pairs that carry their sum.
-    noise = np.sqrt((far**2).sum()) / far.sum()
-    # Sorting by label also brings together rows that were merely collected together, so ask for more there.
-    least = 1.2 if blocks.any() else 0.5
-    return bool(near.mean() < far.mean() * np.exp(-max(least, 6 * noise)))
+    stretches = votes[: len(rows) // reach * reach].reshape(-1, reach).mean(1)
+    return bool(stretches.any() and np.median(stretches[stretches != 0]) > MIN_EFFECT * votes.std())
 
 
-def _differences(feature: SampledColumn, lag: int) -> np.ndarray:
-    if feature.levels is None:
-        return (feature.codes[lag:] != feature.codes[:-lag]).astype(np.float64)
-    return (feature.ranks[lag:] - feature.ranks[:-lag]) ** 2
+def _distances(column: SampledColumn, rows: np.ndarray, lags: np.ndarray) -> np.ndarray:
+    """(lags, rows). For numbers, in ranks and less the steady climb of a sorted column."""
+    if column.levels is None:
+        return (column.codes[rows + lags] != column.codes[rows]).astype(np.float64)
+    steps = column.ranks[rows + lags] - column.ranks[rows]
+    return np.abs(steps - np.median(steps, axis=1, keepdims=True)).round(12)
 
 
 def measure_gap(pairs: Pairs) -> int:
+    return _gap(sample_columns(pairs), len(pairs))
+
+
+def _gap(columns: list[SampledColumn], rows: int) -> int:
     """The lag at which every column's autocorrelation has faded, up to a twentieth of the rows."""
-    return min(max([1, *(fading_lag(own.ranks) for own in sample_columns(pairs))]), max(1, len(pairs) // 20))
+    return min(max([1, *(fading_lag(column.ranks) for column in columns)]), max(1, rows // 20))
 
 
 def fading_lag(series: np.ndarray) -> int:

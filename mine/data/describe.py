@@ -12,13 +12,9 @@ from mine.io.names import listing
 
 def describe(pairs: Pairs) -> str:
     lines = [f"Read {len(pairs):,} rows{_dependence(pairs)}."]
-    lines += [f"  {side}: {describe_variable(variable, side)}" for side, variable in _sides(pairs).items()]
+    lines += [f"  {side}: {describe_variable(variable, side)}" for side, variable in pairs.sides.items()]
     lines += [f"  {path}: {encoding} text (data.encoding changes this reading)" for path, encoding in pairs.encodings]
     return "\n".join(lines)
-
-
-def _sides(pairs: Pairs) -> dict[str, Variable]:
-    return {"x": pairs.x, "y": pairs.y} | ({} if pairs.given is None else {"given": pairs.given})
 
 
 def _dependence(pairs: Pairs) -> str:
@@ -53,7 +49,7 @@ def describe_variable(variable: Variable, side: str) -> str:
 def fingerprint(pairs: Pairs) -> str:
     """Changes with any value, and with the rows' order, groups or gap. Reads large data once, in chunks."""
     digest = hashlib.sha256(repr(pairs.time_gap).encode())
-    for side, variable in _sides(pairs).items():
+    for side, variable in pairs.sides.items():
         store = store_of(variable)
         digest.update(repr((side, type(variable).__name__, tuple(map(int, store.shape)))).encode())
         for _, block in chunks(store):

@@ -7,6 +7,7 @@ import numpy as np
 
 from mine.data.columns import ColumnOptions, to_variable
 from mine.data.convert import whole
+from mine.data.cycles import with_cycles
 from mine.data.gaps import find_gaps
 from mine.data.stores import pick_columns, settle
 from mine.data.tables import scalar_names, to_table
@@ -29,7 +30,8 @@ def schema_of(variable: Variable) -> dict[str, Any]:
         return {
             "kind": "table",
             "input_names": list(variable.input_names or variable.numeric_names + variable.categorical_names),
-            "numeric_names": list(variable.numeric_names),
+            "numeric_names": list(variable.numeric_names[: len(variable.numeric_names) - len(variable.cycles)]),
+            "cycles": [list(cycle) for cycle in variable.cycles],
             "categorical_names": list(variable.categorical_names),
             "categories": [list(names) for names in variable.categories],
             "ordered": variable.ordered,
@@ -106,7 +108,7 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
     codes = np.empty((len(table), len(categorical)), np.int64)
     for position, (name, known) in enumerate(zip(categorical, schema["categories"], strict=True)):
         codes[:, position] = _recode(table, name, known, side)
-    return Table(
+    table = Table(
         numeric=settle(pick_columns(table.numeric, [positions[name] for name in numeric])),
         numeric_names=tuple(numeric),
         codes=codes,
@@ -115,6 +117,7 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
         ordered=schema["ordered"],
         input_names=tuple(schema["input_names"]),
     )
+    return with_cycles(table, [tuple(cycle) for cycle in schema.get("cycles", ())])
 
 
 def _named_by_position(columns: list[Column], names: list[str], side: str) -> list[Column]:

@@ -36,6 +36,7 @@ class DataOptions(Frozen):
     missing_values: Names | None
     time: StrictBool | Name
     time_gap: NonNegativeInt | None
+    independent: StrictBool
     backbone_sides: tuple[str, ...] = Field((), exclude=True)  # no key: it follows from the `encoder` group
 
     @property

@@ -10,7 +10,15 @@ import numpy as np
 from mine.data.stores import View, as_floats, chunks, pick_columns, settle, side_by_side
 from mine.data.variables import RowStore, Table
 from mine.errors import InputError
-from mine.io.cells import Categories, holds_long_codes, is_numeric, numbers_among, read_categories, read_column
+from mine.io.cells import (
+    Categories,
+    holds_dates,
+    holds_long_codes,
+    is_numeric,
+    numbers_among,
+    read_categories,
+    read_column,
+)
 from mine.io.frames import Column
 from mine.io.limits import MAX_COLUMNS
 
@@ -55,6 +63,7 @@ def to_table(
         categorical_names=tuple(labels),
         categories=tuple(label.names for label in labels.values()),
         input_names=tuple(name for column in columns for name in scalar_names(column)),
+        dates=tuple(column.name for column in columns if column.name not in labels and holds_dates(column)),
     )
 
 
@@ -105,4 +114,5 @@ def join(a: Table, b: Table) -> Table:
         categories=a.categories + b.categories,
         input_names=a.input_names + b.input_names,
         backbone=a.backbone or b.backbone,
+        dates=a.dates + b.dates,
     )

@@ -7,8 +7,7 @@ import numpy as np
 from mine.data.sources import Selection
 from mine.data.tables import scalar_names, to_table
 from mine.errors import InputError
-from mine.io.cells import as_text, is_numeric
-from mine.io.dates import looks_like_date
+from mine.io.cells import holds_dates
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,7 @@ def read_times(time: Selection, missing: tuple[str, ...] | None) -> tuple[np.nda
     """(N,) numbers, and whether they were dates or times, and so are seconds."""
     (column,) = time.columns()
     times = to_table([column], (), scalar_names(column), missing).numeric[:][:, 0].astype(np.float64)
-    if is_numeric(column.values):
-        return times, False
-    is_typed = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "mM"
-    return times, is_typed or bool(looks_like_date(as_text(column.values[:1])).all())
+    return times, holds_dates(column)
 
 
 def check_distinct(timeline: Timeline) -> None:

@@ -39,6 +39,8 @@ class Table:
     ordered: bool = False  # a label inferred from whole numbers: its codes follow the numbers' order
     input_names: tuple[str, ...] = ()  # every column as the user gave it, in order, constant ones too
     backbone: BackboneOutput | None = None  # if the columns are the means of its tokens
+    dates: tuple[str, ...] = ()  # the columns that were dates, and are seconds since 1970
+    cycles: tuple[tuple[int, str, str], ...] = ()  # what the last numeric columns were derived from: see cycles.py
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -101,9 +103,15 @@ class Pairs:
     notices: tuple[Notice, ...] = ()
     true_mi: float | None = None  # nats, for built-in tasks
     encodings: tuple[tuple[str, str], ...] = ()  # each text file's path, and the encoding that it was read in
+    named: tuple[str, ...] = ()  # the columns that the user asked for by name
+    declared_independent: bool = False  # so that no dependence between the rows is looked for
 
     def __len__(self) -> int:
         return len(self.source_rows)
+
+    @property
+    def sides(self) -> dict[str, Variable]:
+        return {"x": self.x, "y": self.y} | ({} if self.given is None else {"given": self.given})
 
     @property
     def are_independent(self) -> bool:

@@ -22,6 +22,7 @@ class AddedKey(NamedTuple):
 
 # A new config key gets a line here, and no stored file changes. A job that lacks the key goes on with `before`.
 ADDED_KEYS = {
+    "data.independent": AddedKey(True, False),
     "estimator.name": AddedKey("critic", "auto"),
     "estimator.mixtures": AddedKey(True, True),
     "estimator.hidden": AddedKey([96, 96, 96], [96, 96, 96]),

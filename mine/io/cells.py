@@ -56,6 +56,14 @@ def is_numeric(values: Any) -> bool:
     return not isinstance(values, pa.Array) and values.dtype.kind in "biufc"
 
 
+def holds_dates(column: Column) -> bool:
+    """Of a column that reads as numbers: whether those were dates or times, and so are seconds."""
+    if len(column.shape) > 1 or is_numeric(column.values):
+        return False
+    is_typed = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "mM"
+    return is_typed or bool(looks_like_date(as_text(column.values[:1000])).any())
+
+
 def looks_like_image(name: str) -> bool:
     return bool(_IMAGE_SUFFIX.search(name))
 

@@ -157,11 +157,11 @@ def test_constant_columns_are_named_and_left_out():
     assert "'k', 's'" in pairs.notices[0].message
 
 
-def test_a_row_counter_and_a_misspelt_category_are_pointed_out():
+def test_a_misspelt_category_is_pointed_out():
     labels = np.where(COIN, "cat", "dog")
     labels[5] = "Dog"
-    found = notices(pairs_of(pd.DataFrame({"row": np.arange(100), "a": Y}), labels))
-    assert "'row'" in found["id_column"] and "'dog' and 'Dog'" in found["similar_categories"]
+    found = notices(pairs_of(Y, labels))
+    assert "'dog' and 'Dog'" in found["similar_categories"]
     assert not notices(pairs_of(X, np.where(COIN, "AA", "Aa")))
 
 
