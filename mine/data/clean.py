@@ -67,7 +67,8 @@ def _check_category_count(name: str, side: str, count: int, rows: int) -> None:
         raise InputError(
             f"Column {name!r} of {side} has {count:,} different values in {rows:,} rows: it looks like an id or "
             f"free text, not a label. The limit is {MAX_CATEGORIES:,} categories, and three for every four rows. "
-            f"Leave it out, or use it as data.id or data.groups. {_text_advice(side)}".rstrip()
+            "Leave it out, use it as data.id or data.groups, or list it in data.numeric if it holds numbers or dates. "
+            f"{_text_advice(side)}".rstrip()
         )
 
 

@@ -13,7 +13,7 @@ from mine.data.sources import Selection
 from mine.errors import InputError
 from mine.io.cells import as_text
 from mine.io.frames import Column, Source
-from mine.io.names import find, matches
+from mine.io.names import find, matches, plain
 from mine.io.numerals import fits
 
 SEARCHED_COLUMNS = 16  # of each file, for an id under another name
@@ -104,9 +104,13 @@ def _are_row_numbers(a: pa.Array, b: pa.Array) -> bool:
 
 
 def _check_same_names(x: Selection, y: Selection) -> None:
+    others = {plain(name): name for name in y.source.names}
     for name in x.source.names[:64]:
-        for other in matches(name, y.source.names)[:1]:
-            a, b = ids_of(column_of(x.source, name)), ids_of(column_of(y.source, other))
+        if (other := others.get(plain(name))) is not None:
+            try:
+                a, b = ids_of(column_of(x.source, name)), ids_of(column_of(y.source, other))
+            except InputError:  # it matters only once it is selected
+                continue
             is_key = len(pc.unique(a)) == len(a) and pc.is_in(a, b).to_numpy(zero_copy_only=False).mean() > 0.5
             if is_key and (not a.equals(b) or (name in x.names and other in y.names)):
                 raise InputError(

@@ -7,7 +7,7 @@ from mine.data.ids import check_no_shared_id, column_of, ids_of
 from mine.data.settings import FileData
 from mine.data.sources import Selection
 from mine.errors import InputError, Notice
-from mine.io.frames import Column, Source
+from mine.io.frames import Column
 
 Rows = list[np.ndarray] | None  # for each source; None leaves them as they are
 
@@ -31,7 +31,7 @@ def pair_rows(
         variables = [name for names in (settings.x, settings.y, settings.given) for name in names or ()]
         for other in {id(chosen.source): chosen for chosen in reversed(selections.values())}.values():
             check_no_shared_id(selections["x"], other, variables)
-        rows, notices = _by_line(sources)
+        rows, notices = _by_line(list({id(chosen.source): chosen for chosen in selections.values()}.values()))
     if rows is not None:
         by_source = dict(zip(map(id, sources), rows, strict=True))
         selections = {role: selection.take(by_source[id(selection.source)]) for role, selection in selections.items()}
@@ -61,20 +61,20 @@ def _by_id(keys: list[Column], may_repeat: bool) -> tuple[Rows, list[Notice]]:
     return rows, [Notice("rows_dropped", f"{lost} have no match by id, and were dropped.")] if lost else []
 
 
-def _by_line(sources: list[Source]) -> tuple[Rows, list[Notice]]:
+def _by_line(selections: list[Selection]) -> tuple[Rows, list[Notice]]:
     """An empty line in one file may stand for a missing value, and must not shift the rows after it."""
-    if len(sources) < 2 or all(source.lines is None for source in sources):
+    if all(chosen.source.lines is None for chosen in selections):
         return None, []
     offsets = [
-        np.arange(column_of(source, source.names[0]).shape[0])
-        if source.lines is None
-        else source.lines - source.lines[0]
-        for source in sources
+        np.arange(column_of(chosen.source, chosen.names[0]).shape[0])
+        if chosen.source.lines is None
+        else chosen.source.lines - chosen.source.lines[0]
+        for chosen in selections
     ]
     if len({int(lines.max(initial=0)) for lines in offsets}) > 1:
         return None, []
     counts = np.bincount(np.concatenate(offsets))
-    shared, lost = np.flatnonzero(counts == len(sources)), int(((counts > 0) & (counts < len(sources))).sum())
+    shared, lost = np.flatnonzero(counts == len(offsets)), int(((counts > 0) & (counts < len(offsets))).sum())
     if not lost:
         return None, []
     notice = Notice("rows_dropped", f"{lost:,} rows are empty in one file but not in the other, and were dropped.")

@@ -32,6 +32,7 @@ def schema_of(variable: Variable) -> dict[str, Any]:
             "numeric_names": list(variable.numeric_names),
             "categorical_names": list(variable.categorical_names),
             "categories": [list(names) for names in variable.categories],
+            "date_names": list(variable.date_names),
             "ordered": variable.ordered,
         }
     return {
@@ -114,6 +115,7 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
         categories=tuple(map(tuple, schema["categories"])),
         ordered=schema["ordered"],
         input_names=tuple(schema["input_names"]),
+        date_names=tuple(schema.get("date_names", ())),
     )
 
 

@@ -46,6 +46,7 @@ def _open(settings: FileData) -> tuple[dict[str, tuple[str, ...]], dict[str, Sou
     """The names given for each role, the source that each role comes from, and all sources."""
     wanted, paths = _wanted(settings), _paths(settings)
     mentioned = [name for names in wanted.values() for name in names] + ([settings.id] if settings.id else [])
+    mentioned += [*settings.categorical, *settings.numeric]
     hints = Hints(mentioned, settings.sheet, settings.header, settings.delimiter, settings.decimal, settings.encoding)
     sources = {path: open_source(path, hints) for path in dict.fromkeys(paths.values())}
     homes = {side: sources[paths[side]] for side in "xy"}

@@ -29,6 +29,7 @@ def to_table(
     """A table whose gaps are NaN, or the code -1."""
     stores: list[RowStore] = []
     names: list[str] = []
+    dates: list[str] = []
     labels: dict[str, Categories] = {}
     for column in columns:
         parts = scalar_names(column)
@@ -37,7 +38,8 @@ def to_table(
             if isinstance(read, Categories):
                 labels[column.name] = read
                 continue
-            column = replace(column, values=read)
+            dates += [column.name] if read.dtype.kind == "M" else []
+            column = replace(column, values=_seconds(read) if read.dtype.kind in "mM" else read)
         if len(parts) == 1 and parts[0] not in numeric and holds_long_codes(column.values):
             categorical = {*categorical, *parts}
         for position, name in enumerate(parts):
@@ -55,7 +57,14 @@ def to_table(
         categorical_names=tuple(labels),
         categories=tuple(label.names for label in labels.values()),
         input_names=tuple(name for column in columns for name in scalar_names(column)),
+        date_names=tuple(dates),
     )
+
+
+def _seconds(times: np.ndarray) -> np.ndarray:
+    """Of a duration, or since 1970. NaN for NaT."""
+    origin = np.datetime64(0, "s") if times.dtype.kind == "M" else np.timedelta64(0, "s")
+    return (times - origin) / np.timedelta64(1, "s")
 
 
 def _flat(block: np.ndarray) -> np.ndarray:
@@ -105,4 +114,5 @@ def join(a: Table, b: Table) -> Table:
         categories=a.categories + b.categories,
         input_names=a.input_names + b.input_names,
         backbone=a.backbone or b.backbone,
+        date_names=a.date_names + b.date_names,
     )

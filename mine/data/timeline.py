@@ -57,7 +57,7 @@ def read_times(time: Selection, missing: tuple[str, ...] | None) -> tuple[np.nda
     if is_numeric(column.values):
         return times, False
     is_typed = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "mM"
-    return times, is_typed or bool(looks_like_date(as_text(column.values[:1])).all())
+    return times, is_typed or bool(looks_like_date(as_text(column.values[:1]), is_numeric=True).all())
 
 
 def check_distinct(timeline: Timeline) -> None:

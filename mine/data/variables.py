@@ -39,6 +39,7 @@ class Table:
     ordered: bool = False  # a label inferred from whole numbers: its codes follow the numbers' order
     input_names: tuple[str, ...] = ()  # every column as the user gave it, in order, constant ones too
     backbone: BackboneOutput | None = None  # if the columns are the means of its tokens
+    date_names: tuple[str, ...] = ()  # the input's columns that held dates, which are now seconds since 1970
 
     def __len__(self) -> int:
         return len(self.codes)

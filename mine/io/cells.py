@@ -1,4 +1,4 @@
-"""What one column holds: numbers or categories. That goes by its values, never by its type."""
+"""What one column holds: numbers, dates or categories."""
 
 import re
 import unicodedata
@@ -15,11 +15,17 @@ import pyarrow.compute as pc
 from mine.errors import InputError
 from mine.io.dates import looks_like_date, parse_dates
 from mine.io.frames import Column
-from mine.io.numerals import fits, parse_numbers
+from mine.io.numerals import fits, parse_numbers, plain_numbers
 
-MISSING = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n", "?")
+MISSING = (
+    *("NA", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "#NA", "<NA>"),
+    *("NaN", "nan", "-NaN", "-nan", "NaT", "NULL", "null", "\\N", "?"),
+)
 # Among words these can be real categories, such as a treatment of "none".
-MISSING_NUMBER = (*MISSING, "none", "nil", "missing", "-", "--", "–", "—", ".")
+MISSING_NUMBER = (
+    *MISSING,
+    *("na", "NAN", "Null", "None", "none", "NONE", "nil", "Missing", "missing", "MISSING", "-", "--", "–", "—", "."),
+)
 _IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jpe|jfif|avif|bmp|gif|tiff?|webp|p[bgp]m)$", re.IGNORECASE)
 MAX_EXACT = 2**53  # float64 holds every whole number up to here
 _COMPLEX = r"^\(?[-+\d.eE ]*\d\.?[ij]\)?$"
@@ -68,12 +74,16 @@ def holds_image_paths(column: Column) -> bool:
     return sum(map(looks_like_image, names)) > len(names) / 2
 
 
+def _gaps_among_words(column: Column, missing: Sequence[str] | None) -> Sequence[str]:
+    return missing if missing is not None else () if column.source.typed else MISSING
+
+
 def read_texts(column: Column, missing: Sequence[str] | None) -> list[str | None]:
-    return _without(as_text(column.values), MISSING if missing is None else missing).to_pylist()
+    return _without(as_text(column.values), _gaps_among_words(column, missing)).to_pylist()
 
 
 def read_categories(column: Column, missing: Sequence[str] | None) -> Categories:
-    spellings = MISSING if missing is None else missing
+    spellings = _gaps_among_words(column, missing)
     if is_numeric(column.values):  # spell each distinct value once, not each row
         distinct, inverse = np.unique(column.values, return_inverse=True)
         present = _without(as_text(distinct), spellings)
@@ -92,20 +102,22 @@ def read_categories(column: Column, missing: Sequence[str] | None) -> Categories
 
 
 def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: bool) -> np.ndarray | Categories:
-    """Numbers (N,) with NaN for gaps if most cells are numbers or dates, and else categories."""
+    """(N,) numbers, datetime64 or timedelta64, with NaN for gaps, if most cells are such; and else categories."""
     values = column.values
     if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
-        origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
-        return (values - origin) / np.timedelta64(1, "s")
-    if missing is None and (plain := _plain_numbers(column)) is not None:
-        return plain
+        return values
+    if isinstance(values, pa.Array):
+        if column.source.typed and not must_be_numeric:
+            return read_categories(column, missing)
+        plain = plain_numbers(values) if missing is None else None
+        if plain is not None and np.isfinite(plain).all() and not _are_codes(values, plain, column):
+            return plain
     text = _without(as_text(values), MISSING_NUMBER if missing is None else missing)
     present = text.is_valid().to_numpy(zero_copy_only=False)
-    numbers = _numbers(text, present, column)
+    numbers = _numbers(text, present, column, must_be_numeric)
     stray = present & np.isnan(numbers)
     if not stray.any() and (present.any() or must_be_numeric):
-        is_long = not must_be_numeric and (abs(numbers) >= MAX_EXACT).any() and fits(text, r"^-?\d+$")[present].all()
-        if is_long and _merges(len(pc.unique(pc.utf8_ltrim(text.drop_null(), "0"))), numbers[present]):
+        if not must_be_numeric and _are_codes(text.drop_null(), numbers[present], column):
             return read_categories(replace(column, values=text), missing)
         return numbers
     if not must_be_numeric and stray.sum() >= present.sum() / 2 and not _has_many_numbers(numbers, text, stray):
@@ -118,14 +130,15 @@ def read_column(column: Column, missing: Sequence[str] | None, must_be_numeric: 
     )
 
 
-def _plain_numbers(column: Column) -> np.ndarray | None:
-    """Most columns of most files need no cleaning, which would take five times as long as reading them."""
-    if isinstance(column.values, pa.Array) and len(column.values) and column.source.decimal in (None, "point"):
-        with suppress(pa.ArrowInvalid):
-            column.values[:1].cast(pa.float64())  # a cast is slow to fail on a whole column of words
-            numbers = column.values.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            return numbers if (abs(numbers) < MAX_EXACT).all() else None
-    return None
+def _are_codes(text: pa.Array, numbers: np.ndarray, column: Column) -> bool:
+    """Whether cells that differ would merge as numbers: 01 and 1, or 18 digits that a float cannot tell apart.
+
+    So do 1.1 and 1.10, but not in a text file, which has no other way to write a number.
+    """
+    pattern = r"^-?\d+$" if column.source.encoding else r"^-?\d+(\.\d+)?$"
+    if not fits(text[:1], pattern).all() or not fits(distinct := pc.unique(text), pattern).all():
+        return False
+    return _merges(int((~fits(distinct, r"^-[0.]+$")).sum()), numbers)  # rounding leaves -0 beside 0
 
 
 def holds_long_codes(values: Any) -> bool:
@@ -154,7 +167,7 @@ def _has_many_numbers(numbers: np.ndarray, text: pa.Array, stray: np.ndarray) ->
     return len(np.unique(numbers[~np.isnan(numbers)])) > 10 * max(2, len(pc.unique(text.filter(stray))))
 
 
-def _numbers(text: pa.Array, present: np.ndarray, column: Column) -> np.ndarray:
+def _numbers(text: pa.Array, present: np.ndarray, column: Column, must_be_numeric: bool) -> np.ndarray:
     numbers = parse_numbers(text, column)
     if not (present & np.isnan(numbers)).any():
         return numbers
@@ -162,7 +175,8 @@ def _numbers(text: pa.Array, present: np.ndarray, column: Column) -> np.ndarray:
         return np.where(present, fits(text, "^(?i:true)$"), np.nan)
     if fits(text, _COMPLEX).sum() > present.sum() / 2:
         return np.array([_complex(cell) for cell in text.to_pylist()])
-    return parse_dates(text, column) if looks_like_date(text).sum() > present.sum() / 2 else numbers
+    are_dates = looks_like_date(text, must_be_numeric).sum() > present.sum() / 2
+    return parse_dates(text, column) if are_dates else numbers
 
 
 def _complex(cell: str | None) -> complex:
@@ -174,10 +188,10 @@ def _complex(cell: str | None) -> complex:
 
 def _without(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
     """A number among the spellings goes by its value, so -999 also stands for -999.0."""
-    unwanted = [spelling.lower() for spelling in spellings]
+    unwanted = list(spellings)
     if numbers := numbers_among(spellings):
         distinct = pc.unique(text).drop_null()
-        distinct = distinct.filter(fits(distinct, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"))
+        distinct = distinct.filter(fits(distinct, r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"))
         same = distinct.filter(np.isin(pc.cast(distinct, pa.float64()), numbers))
-        unwanted += [cell.lower() for cell in same.to_pylist()]
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(unwanted, text.type)), None, text)
+        unwanted += same.to_pylist()
+    return pc.if_else(pc.is_in(text, pa.array(unwanted, text.type)), None, text)

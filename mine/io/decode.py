@@ -1,6 +1,7 @@
 """A text file's lines, however it was compressed and encoded."""
 
 import io
+import re
 import zipfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from mine.io.names import listing
 
 # A table has too few letters to tell more apart: each further candidate takes some Western files for its own.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "iso-8859-1")
+_CODE_FENCE = re.compile(r"(\s*)```\w*( *\n.*\n)```\s*", re.DOTALL)  # Markdown's
 _PIECE = 2**24
 
 
@@ -17,7 +19,7 @@ def read_lines(path: Path, encoding: str | None) -> tuple[list[str], str]:
     """The lines, and the encoding that they had. The last is empty if the file ends in a line end."""
     import chardet
 
-    raw = unpacked(path)
+    raw = _unpacked(path)
     encoding = encoding or chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"]
     try:
         text = io.TextIOWrapper(io.BytesIO(raw), encoding).read() if encoding else ""
@@ -25,10 +27,13 @@ def read_lines(path: Path, encoding: str | None) -> tuple[list[str], str]:
         raise InputError(f"Cannot decode {path}: {error}. Name its encoding, as in data.encoding=cp1250.") from None
     if encoding is None or "\0" in text:  # as an interrupted copy leaves behind
         raise InputError(f"{path} holds pickled objects or other binary data, not text. Check its format and name.")
-    return text.removeprefix("\ufeff").removesuffix("\x1a").split("\n"), encoding  # DOS ended files with that
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")  # DOS ended files with that
+    if fenced := _CODE_FENCE.fullmatch(text):
+        text = "".join(fenced.groups())
+    return text.split("\n"), encoding
 
 
-def unpacked(path: Path) -> bytes:
+def _unpacked(path: Path) -> bytes:
     from xopen import xopen
 
     if path.suffix.lower() == ".zip":

@@ -3,9 +3,10 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress, dropwhile
 from pathlib import Path
+from typing import Any
 
 from mine.errors import InputError
 from mine.io.header import COMMENT_MARKS, HEAD_COLUMNS, HEAD_ROWS, is_number
@@ -13,18 +14,29 @@ from mine.io.names import plain
 
 DELIMITERS = "\t;|,"  # on a tie the earlier wins, since a comma may be a decimal mark
 NO_DELIMITER = "\x1f"  # for a file of one column
+_LONGEST_CELL = 2**31 - 1  # the most that the csv module takes everywhere
 _DATE_AND_NUMBER = re.compile(r"\d+[-/.]\d+[-/.]\d+ (.* )?(?![-+]\d{4}$)[-+]?[\d.]+")
 
 
-def rows_of(lines: Iterable[str], delimiter: str, path: Path | None) -> Iterator[tuple[int, list[str]]]:
-    """Each row's first line, and its cells. Without a `path` to blame, bad quoting is let pass."""
-    trimmed = (line.strip(" ") + "\n" for line in lines)
-    reader = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=path is not None)
-    line = 1
+def rows_of(lines: Sequence[str], delimiter: str, path: Path | None) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line, and its cells.
+
+    A loose quotation mark, as in "Big" Al, passes unless it may have swallowed cells or lines. Without a `path` to
+    blame, it always does.
+    """
+
+    def reader(lines: Sequence[str], strict: bool) -> Any:
+        trimmed = (line.strip(" ") + "\n" for line in lines)
+        return csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    csv.field_size_limit(_LONGEST_CELL)
+    rows, line, widest = reader(lines, strict=False), 1, 0
     try:
-        for cells in reader:
+        for cells in rows:
+            if path and cells and (rows.line_num > line or len(cells) < widest or cells[-1].endswith("\n")):
+                next(reader(lines[line - 1 : rows.line_num], strict=True))
             yield line, cells
-            line = reader.line_num + 1
+            line, widest = rows.line_num + 1, max(widest, len(cells))
     except csv.Error as error:
         if path is not None:
             raise InputError(

@@ -1,5 +1,6 @@
 """Folders: of images, with a subfolder for each class, or of Parquet parts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,10 +18,7 @@ _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 def read_folder(folder: Path) -> Source:
-    found = sorted(path.relative_to(folder) for pattern in ("*", "*/**/*") for path in folder.glob(pattern))
-    files = [
-        path for path in found if not any(part.startswith(".") for part in path.parts) and (folder / path).is_file()
-    ]
+    files = sorted(path.relative_to(folder) for path in _files(folder, set()))
     labels = _labels([path for path in files if looks_like_image(path.name)])
     if len(set(labels.values())) > 1:
         return _images(folder, labels, [path for path in files if path not in labels])
@@ -33,6 +31,16 @@ def read_folder(folder: Path) -> Source:
         f"{folder} is a folder, but has no Parquet parts, nor images in two or more subfolders, one per class. "
         "Arrange it so, or give a table with a column of the images' paths."
     )
+
+
+def _files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """All that are not hidden. Links are followed, but into no folder twice, which would repeat its rows."""
+    seen.add(folder.resolve())
+    for path in sorted(folder.glob("[!.]*"), key=lambda path: (path.is_symlink(), path)):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in seen:
+            yield from _files(path, seen)
 
 
 def _labels(images: list[Path]) -> dict[Path, str]:

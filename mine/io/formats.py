@@ -42,5 +42,5 @@ def _read_file(path: Path, hints: Hints) -> Source:
     if suffix in _READERS:
         return _READERS[suffix](path)
     if re.search(r"\.(jsonl|ndjson)(\.(gz|bz2|xz|zst|zip))?$", path.name, re.IGNORECASE):
-        return arrow.read_json_lines(path)
+        return arrow.read_json_lines(path, hints.encoding)
     return (read_workbook if suffix in (".xlsx", ".xlsm") else read_text)(path, hints)

@@ -31,8 +31,9 @@ class Source:
     contents: Mapping[str, Callable[[], Any]] | Any
     named: bool = True  # otherwise the names are positions
     lines: np.ndarray | None = None  # each row's line in the file, from 1
-    decimal: str | None = None  # "point" or "comma"; "unknown" if a point may also group thousands
+    decimal: str | None = None  # "point" or "comma"; "unknown" if neither is the likelier; None if a point is
     encoding: str | None = None  # of a text file
+    typed: bool = False  # its text is never a number, nor a spelling of "missing"
     folder: Path = Path()  # where relative paths of images start
     is_archive: bool = False  # its names are whole arrays, not the columns of one table
     has_order: bool = True  # otherwise its rows cannot be paired with another file's by position

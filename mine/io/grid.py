@@ -17,9 +17,10 @@ from mine.errors import InputError, Notice
 from mine.io.frames import Source
 from mine.io.header import HEAD_COLUMNS, HEAD_ROWS, Row, count_extra_header_rows, is_number
 from mine.io.limits import MAX_COLUMNS
-from mine.io.numerals import decimal_votes, fits, undecorated
+from mine.io.numerals import fits
 
-_TOTAL = re.compile(r"(grand |sub)?totals?|sum|summe|gesamt|average|mean|median", re.IGNORECASE)
+_SPACED_COMMENT = "^[#%]( |$)"
+_TOTAL = re.compile(r"(grand |sub)?totals?|all|overall|sum|summe|gesamt|average|mean|median", re.IGNORECASE)
 
 
 class Grid(NamedTuple):
@@ -55,13 +56,6 @@ def is_filled(cells: pa.Array) -> np.ndarray:
     return pc.not_equal(pc.utf8_trim_whitespace(cells), "").to_numpy(zero_copy_only=False)
 
 
-def guess_decimal(rows: list[Row]) -> str | None:
-    """The decimal mark that these rows show, "unknown" if they show both, or None."""
-    cells = [cell.strip() for row in rows for cell in row.cells[:HEAD_COLUMNS]]
-    point, comma = decimal_votes(undecorated(pa.array(cells, pa.large_string())))
-    return "unknown" if point and comma else "point" if point else "comma" if comma else None
-
-
 def grid_source(grid: Grid, header: Row | None, path: Path, decimal: str | None) -> Source:
     filled = [is_filled(cells) for cells in grid.columns]
     if not any(cells.any() for cells in filled):
@@ -90,7 +84,7 @@ def grid_source(grid: Grid, header: Row | None, path: Path, decimal: str | None)
 
 def comment_rows(grid: Grid) -> np.ndarray:
     """Rows that start with a lone # or %, where the first column otherwise holds numbers."""
-    marked = fits(grid.columns[0], "^[#%]( |$)")
+    marked = fits(grid.columns[0], _SPACED_COMMENT)
     if not marked.any():
         return marked
     others = grid.columns[0].filter(~marked & is_filled(grid.columns[0]))[:HEAD_ROWS].to_pylist()
@@ -101,7 +95,10 @@ def _is_comment_or_header(grid: Grid, header: Row | None, filled: list[np.ndarra
     """Headers recur where files were stacked."""
     unwanted = comment_rows(grid)
     if len(filled) > 1:
-        unwanted |= fits(grid.columns[0], "^[#%]") & ~np.logical_or.reduce(filled[1:])
+        marked, alone = fits(grid.columns[0], "^[#%]"), ~np.logical_or.reduce(filled[1:])
+        is_spaced = fits(grid.columns[0], _SPACED_COMMENT)
+        has_hashtags = (marked & ~is_spaced & ~alone).any()
+        unwanted |= alone & (is_spaced if has_hashtags else marked)
     if header and not is_number(header.cells[:64]).all() and len(filled) > 1:
         pairs = zip(grid.columns[:8], header.cells, strict=False)
         same = [pc.equal(pc.utf8_ltrim(cells, "\ufeff"), name).to_numpy(zero_copy_only=False) for cells, name in pairs]
@@ -123,10 +120,12 @@ def _trim_footer(grid: Grid, filled: list[np.ndarray], keep: np.ndarray, path: P
     trimmed = []
     for row in np.flatnonzero(keep)[:0:-1]:
         columns = [cells for cells, present in zip(grid.columns, filled, strict=True) if present[row]]
-        word = columns[0][row].as_py()
+        words = [cells[row].as_py() for cells in columns]
+        label = int(is_number(words).argmin())  # the first cell that is no number
+        word = words[label]
         is_total = _TOTAL.fullmatch(word.strip(" :"))
         is_note = len(columns) == 1 < len(filled) and " " in word.strip() and not is_number([word])[0]
-        if not (is_total or is_note) or pc.sum(pc.equal(columns[0], word)).as_py() > 1:
+        if not (is_total or is_note) or pc.sum(pc.equal(columns[label], word)).as_py() > 1:
             break
         keep[row] = False
         trimmed.append(f"line {grid.lines[row]} ({word[:40]!r})")

@@ -99,7 +99,7 @@ def is_number(cells: list[str]) -> np.ndarray:
 def _examined(block: list[list[str]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The trimmed cells, which of them are not missing, and which are numbers or dates."""
     cells = np.array([[cell.strip() for cell in line] for line in block], object)
-    present = np.array([bool(cell) and cell.lower() not in MISSING_NUMBER for cell in cells.flat]).reshape(cells.shape)
+    present = np.array([bool(cell) and cell not in MISSING_NUMBER for cell in cells.flat]).reshape(cells.shape)
     return cells, present, is_number(list(cells.flat)).reshape(cells.shape)
 
 

@@ -1,6 +1,7 @@
 """CSV, TSV and their relatives."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -11,8 +12,9 @@ from mine.errors import InputError
 from mine.io.decode import read_lines
 from mine.io.delimiter import guess_delimiter, rows_of
 from mine.io.frames import Hints, Source
-from mine.io.grid import Grid, check_width, collect, comment_rows, grid_source, guess_decimal, is_filled
+from mine.io.grid import Grid, check_width, collect, comment_rows, grid_source, is_filled
 from mine.io.header import COMMENT_MARKS, HEAD_ROWS, Row, find_header
+from mine.io.names import plain
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
@@ -31,12 +33,12 @@ def read_text(path: Path, hints: Hints) -> Source:
     check_width(max(len(row.cells) for row in head), path)
     header, start = find_header(head, hints.header, hints.names, str(path))
     body = [row for row in head if row.line >= start]
-    header = header and _aligned(header, body)
+    header = header and _aligned(header, body, hints.names)
     width = len(header.cells) if header else max(len(row.cells) for row in body)
     grid = collect(dropwhile(lambda row: row[0] < start, rows_of(lines, delimiter, path)), path)
     _check_widths(grid, width, header is not None, path)
-    # Only commas between the cells rule out a decimal comma.
-    decimal = hints.decimal or guess_decimal(body) or (None if delimiter == "," else "unknown")
+    # Commas between the cells speak against a decimal comma.
+    decimal = hints.decimal or (None if delimiter == "," else "unknown")
     return replace(grid_source(grid, header, path, decimal), encoding=encoding)
 
 
@@ -46,14 +48,13 @@ def _named_delimiter(name: str | None) -> str | None:
     return name and _DELIMITER_NAMES.get(name, name)
 
 
-def _aligned(header: Row, body: list[Row]) -> Row:
+def _aligned(header: Row, body: list[Row], wanted: Sequence[str]) -> Row:
     """NumPy writes # before the names, MATLAB %, and R writes no name above its row names."""
     first, *rest = header.cells
-    cells = (
-        rest
-        if first in COMMENT_MARKS and body and len(rest) == len(body[0].cells)
-        else [first.removeprefix("# "), *rest]
-    )
+    if first in COMMENT_MARKS and body and len(rest) == len(body[0].cells):
+        cells = rest
+    else:
+        cells = [first if plain(first) in map(plain, wanted) else first.removeprefix("# "), *rest]
     one_more = body and all(len(row.cells) == len(cells) + 1 for row in body) and any(row.cells[-1] for row in body)
     if one_more and len({row.cells[0] for row in body}) == len(body):
         cells = ["", *cells]

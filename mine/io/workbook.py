@@ -1,7 +1,7 @@
 """Excel workbooks."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from mine.errors import InputError
 from mine.io.errors import check_archive
 from mine.io.frames import Hints, Source
-from mine.io.grid import collect, grid_source, guess_decimal
+from mine.io.grid import collect, grid_source
 from mine.io.header import HEAD_ROWS, Row, find_header, row_with_names
 from mine.io.limits import MIN_ROWS
 from mine.io.names import find, listing
@@ -25,25 +25,25 @@ def read_workbook(path: Path, hints: Hints) -> Source:
         sheets = {sheet.title: sheet for sheet in book.worksheets}
         if hints.sheet is not None:
             sheets = {name: sheets[name] for name in find([hints.sheet], list(sheets), "data.sheet", str(path))}
-        heads = {name: list(islice(_rows(sheet), HEAD_ROWS)) for name, sheet in sheets.items()}
+        heads = {name: list(islice(_rows(sheet, str), HEAD_ROWS)) for name, sheet in sheets.items()}
         visible = {name for name, sheet in sheets.items() if sheet.sheet_state == "visible"}
         name = _choose(heads, visible, hints.names, path)
         header, start = find_header(heads[name], hints.header, hints.names, str(path))
-        grid = collect((row for row in _rows(sheets[name]) if row.line >= start), path)
-    return grid_source(grid, header, path, hints.decimal or guess_decimal(heads[name]))
+        grid = collect((row for row in _rows(sheets[name], _unambiguous) if row.line >= start), path)
+    return grid_source(grid, header, path, hints.decimal or "unknown")
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any, spell: Callable[[Any], str]) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs record the wrong size
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-        row = Row(line, [_text(value) for value in values])
+        row = Row(line, ["" if value is None else spell(value) for value in values])
         if row.filled:
             yield row
 
 
-def _text(value: Any) -> str:
-    text = "" if value is None else str(value)
-    # A cell that holds a number is not ambiguous, so do not let 1.234 pass for thousands.
+def _unambiguous(value: Any) -> str:
+    """A cell that holds the number 1.234 must not pass for thousands."""
+    text = str(value)
     return text + "0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
 
 

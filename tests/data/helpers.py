@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import yaml
 from pydantic import TypeAdapter
 
@@ -32,3 +33,11 @@ def notices(pairs):
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape)
+
+
+def save_workbook(frame, path):
+    """pandas would write a duration as a plain number of days."""
+    book = openpyxl.Workbook()
+    for row in [list(frame.columns), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]:
+        book.active.append(row)
+    book.save(path)

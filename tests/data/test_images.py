@@ -103,6 +103,15 @@ def test_splits_without_classes_are_the_classes(tmp_path):
     assert load(tmp_path).y.categories == (("Val", "train"),)
 
 
+def test_a_linked_class_is_read_and_no_folder_twice(tmp_path):
+    save_greys(tmp_path / "photos", "train/{label}/{i:02d}.png")
+    (tmp_path / "photos/train/light").rename(tmp_path / "elsewhere")
+    (tmp_path / "photos/train/light").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos/train/dark/loop").symlink_to(tmp_path / "photos")
+    pairs = load(tmp_path / "photos")
+    assert len(pairs) == 24 and pairs.y.categories == (("dark", "light"),)
+
+
 def test_skipped_files_are_counted(folder):
     Image.new("L", (8, 8)).save(folder / "loose.png")
     message = notices(load(folder))["files_skipped"]

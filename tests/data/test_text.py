@@ -63,7 +63,6 @@ SAVED = {
     "tabs": FRAME.to_csv(index=False, sep="\t"),
     "decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
-    "thousands points": formatted(german).to_csv(index=False, sep=";"),
     "thousands commas": formatted("{:,}".format).to_csv(index=False),
     "thousands spaces": formatted(lambda n: german(n).replace(".", "\u202f")).to_csv(index=False, sep=";"),
     "money": formatted(lambda n: f"${n}" if n >= 0 else f"(${-n})").to_csv(index=False),
@@ -414,13 +413,21 @@ def cells(frame):
     [
         cells(FRAME),
         [["Survey"], [], *([None, *row] for row in cells(FRAME)), [], [None, "Total", 1, 2]],
-        cells(formatted(german)),
     ],
-    ids=["plain", "offset with a title and a total", "numbers as German text"],
+    ids=["plain", "offset with a title and a total"],
 )
 def test_a_workbook_reads_like_the_csv(tmp_path, rows):
     path = workbook(tmp_path / "book.xlsx", notes=[["About the label"]], data=rows)
     assert fingerprint(load(path, y="label")) == fingerprint(EXPECTED)
+
+
+def test_thousands_points_need_the_key_only_in_a_column_that_shows_no_decimal_comma(tmp_path):
+    formatted(german).to_csv(tmp_path / "table.csv", index=False, sep=";")
+    for path in tmp_path / "table.csv", workbook(tmp_path / "book.xlsx", data=cells(formatted(german))):
+        np.testing.assert_array_equal(load(path, x="débit", y="label").x.numeric[:, 0], FRAME["débit"])
+        with pytest.raises(InputError, match=r"'count'.*data\.decimal"):
+            load(path, y="label")
+        assert fingerprint(load(path, y="label", decimal="comma")) == fingerprint(EXPECTED)
 
 
 def test_a_number_cell_is_never_taken_for_thousands(tmp_path):
