@@ -43,7 +43,7 @@ def _without_counter(pairs: Pairs, side: str) -> Pairs:
     table = pairs.sides[side]
     if not isinstance(table, Table):
         return pairs
-    counters = [name for name in _counters(table, pairs.source_rows) if name not in (*pairs.named, *table.dates)]
+    counters = [name for name in _counters(table, pairs.source_rows) if name not in (*pairs.named, *table.date_names)]
     if not counters:
         return pairs
     finding = f"Column {listing(counters)} of {side} counts the rows, which reveals whatever they are sorted by"

@@ -17,7 +17,7 @@ Cycle = tuple[int, str, str]  # the date's position among the numeric columns, a
 
 
 def cycles_of(table: Table) -> list[Cycle]:
-    dates = [position for position, name in enumerate(table.numeric_names) if name in table.dates]
+    dates = [position for position, name in enumerate(table.numeric_names) if name in table.date_names]
     return [
         (position, period, wave)
         for position, seconds in zip(dates, _seconds(table, dates) if dates else (), strict=True)

@@ -17,7 +17,7 @@ FADED = 0.1  # an autocorrelation small enough to ignore
 def series_gap(pairs: Pairs) -> int | None:
     """The gap by which to split the rows if they are a series, and else None."""
     columns = sample_columns(pairs)
-    dates = {name for side in (pairs.x, pairs.y) if isinstance(side, Table) for name in side.dates}
+    dates = {name for side in (pairs.x, pairs.y) if isinstance(side, Table) for name in side.date_names}
     clocks = [column for column in columns if column.name in dates and _is_monotone(column)]
     blocks, free = _sorted_blocks([column for column in columns if column not in clocks])
     memories = {side: _with_memory([column for column in free if column.side == side], blocks) for side in "xy"}

@@ -34,6 +34,7 @@ def schema_of(variable: Variable) -> dict[str, Any]:
             "cycles": [list(cycle) for cycle in variable.cycles],
             "categorical_names": list(variable.categorical_names),
             "categories": [list(names) for names in variable.categories],
+            "date_names": list(variable.date_names),
             "ordered": variable.ordered,
         }
     return {
@@ -116,6 +117,7 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
         categories=tuple(map(tuple, schema["categories"])),
         ordered=schema["ordered"],
         input_names=tuple(schema["input_names"]),
+        date_names=tuple(schema.get("date_names", ())),
     )
     return with_cycles(table, [tuple(cycle) for cycle in schema.get("cycles", ())])
 
