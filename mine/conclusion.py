@@ -55,7 +55,7 @@ def conclude(
     warnings += scarcity(error.effective_units, rows)
     best, best_interval = None, None
     if was_checked or not first.is_bound:
-        found = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term], unit) for term in terms])
+        found = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term]) for term in terms])
         columns = sum(row_values(side) for side in (pairs.x, pairs.y))
         unseen = 0.0 if is_constant else hidden(columns, rows, error.effective_units)
         ceilings = true_entropy(pairs.x, pairs.y, unit)

@@ -110,8 +110,8 @@ class Estimator(ABC):
         """A line for the user, before the fit."""
         return f"Estimator: {self.name}."
 
-    def worth_checking(self, pairs: "Pairs", splits: Sequence[Split], first: Estimate) -> Sequence[Split]:
-        """After the `first` of a list of estimators: the splits on which this one may find more, if any."""
+    def worth_checking(self, pairs: "Pairs", splits: Sequence[Split], earlier: Sequence[Estimate]) -> Sequence[Split]:
+        """After the `earlier` ones of a list: the splits on which this one may find more, if any."""
         return splits
 
     def shortened(self, share: float) -> Self:

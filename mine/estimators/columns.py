@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mine.data.variables import Table
-from mine.transforms import NormalScores, indicators
+from mine.data.variables import Table, Variable
+from mine.estimators.limits import CHOICE_ROWS, NARROW
+from mine.transforms import MAX_FEATURES, NormalScores, between_rows, indicators
 
+FEW_VALUES = 20  # a column of numbers with no more may hold the codes of classes
 WILD = 1e3  # standard deviations. Cutting a value there keeps its powers finite
 
 
@@ -110,19 +112,25 @@ class ColumnMap:
     classes: tuple[int, ...]
     whole: tuple[int, ...] = ()  # the categorical columns that are among the numbers too
     values: Tensor | None = None  # (whole, classes): what their codes stand for, if the cells do not hold it already
-    as_numbers: tuple[int, ...] = ()  # those of them that get no indicators
+    as_numbers: tuple[int, ...] = ()  # the blocks of indicators that are left out
     mixtures: Mixtures | None = None
+    cuts: tuple[tuple[int, Tensor], ...] = ()  # the numeric columns that get indicators too, and their values' borders
 
     @classmethod
     def fit(
-        cls, table: Table, rows: np.ndarray, whole: tuple[int, ...] = (), values: Tensor | None = None
+        cls, table: Table, rows: np.ndarray, whole: tuple[int, ...] = (), values: Tensor | None = None, cuts: tuple[tuple[int, Tensor], ...] = ()
     ) -> tuple[Self, Columns]:
         """The map, and what it gives for these rows."""
         cells = _with_whole_numbers(Cells.of(table, rows), whole, values)
         normal_map = NormalScores.fit(cells.numbers)
         normal = normal_map(cells.numbers)
-        fitted = cls(normal_map, NormalScores.fit(_squared_length(normal)), class_counts(table), whole, values)
+        fitted = cls(normal_map, NormalScores.fit(_squared_length(normal)), class_counts(table), whole, values, cuts=cuts)
         return fitted, fitted._complete(cells, normal)
+
+    @property
+    def sizes(self) -> list[int]:
+        """Of each block of indicators."""
+        return [*(min(count, MAX_FEATURES) for count in self.classes), *(len(cuts) + 1 for _, cuts in self.cuts)]
 
     def with_mixtures(self, mixtures: Mixtures | None, columns: Columns) -> tuple["ColumnMap", Columns]:
         """The map, and these `columns` as it gives them."""
@@ -133,18 +141,36 @@ class ColumnMap:
         return self._complete(cells, self.normal(cells.numbers))
 
     def without_unused(self, columns: Columns) -> Columns:
-        """`columns` has the indicators of every categorical column."""
+        """`columns` has the indicators of every block."""
         used = [block for at, block in enumerate(columns.indicators) if at not in self.as_numbers]
         return columns._replace(indicators=used)
 
     def _complete(self, cells: Cells, normal: Tensor) -> Columns:
         radius = self.radius(_squared_length(normal))
-        columns = Columns(cells.numbers, normal, radius, normal[:, :0], cells.indicators(self.classes))
+        coded = (indicators((cells.numbers[:, at, None] > cuts).sum(1), len(cuts) + 1) for at, cuts in self.cuts)
+        columns = Columns(cells.numbers, normal, radius, normal[:, :0], [*cells.indicators(self.classes), *coded])
         return self.without_unused(_with_mixtures(columns, self.mixtures))
 
 
 def class_counts(table: Table) -> tuple[int, ...]:
     return tuple(map(len, table.categories))
+
+
+def possible_codes(table: Table, rows: np.ndarray) -> tuple[tuple[int, Tensor], ...]:
+    """The numeric columns of few whole numbers, each with a border between every two. Two values have no order."""
+    found = []
+    for at, column in enumerate(table.numeric[rows].T if len(table.numeric_names) <= NARROW // 4 else ()):
+        if not (column % 1).any() and 2 < len(counts := np.unique(column, return_counts=True)[1]) <= FEW_VALUES:
+            shares = torch.from_numpy(counts.cumsum()[:-1] / len(rows))
+            found.append((at, between_rows(torch.from_numpy(np.sort(column)).double()[None], shares)[0][0]))
+    return tuple(found)
+
+
+def is_discrete(variable: Variable) -> bool:
+    """Whether all its columns are classes, or numbers of few values."""
+    if not isinstance(variable, Table):
+        return False
+    return all(len(np.unique(column)) <= FEW_VALUES for column in variable.numeric[:CHOICE_ROWS].T)
 
 
 def _with_mixtures(columns: Columns, mixtures: Mixtures | None) -> Columns:

@@ -28,7 +28,7 @@ def estimates_of(
         return [Estimate([FoldScores.of_rows(s.test, np.zeros(len(s.test))) for s in splits], gaussian_mi=[0.0])]
     first, others = _cross_fit(estimators[0], pairs, splits, runtime), []
     for estimator in estimators[1:]:
-        if not (checked := estimator.worth_checking(pairs, splits, first)):
+        if not (checked := estimator.worth_checking(pairs, splits, [first, *others])):
             continue
         try:
             other = _cross_fit(estimator, pairs, checked, runtime.for_later_fit("{}-" + estimator.name, "second_"))

@@ -20,6 +20,7 @@ from mine.estimators.limits import CHOICE_ROWS, NARROW
 from mine.transforms import harmonics, whitening
 
 MAX_DIRECTIONS = 4
+SEARCHED_ROWS = CHOICE_ROWS // 2
 REFINEMENTS = 8  # Gauss-Newton steps
 EVIDENCE = 3.0  # standard errors by which a sum, or a column's weight in one, must stand out
 
@@ -56,14 +57,14 @@ def find_both(x: Columns, y: Columns) -> tuple[Directions, Directions]:
 
 
 def find_directions(side: Columns, targets: Tensor) -> Directions:
-    """In the columns as they are, and also in their normal scores if those are far more Gaussian."""
+    """In the columns as they are, and in their normal scores."""
     width, standardises = side.raw.shape[1], Standardised.fit(side.raw)
-    rows = min(len(targets), CHOICE_ROWS) / side.design_effect
+    rows = min(len(targets), SEARCHED_ROWS) / side.design_effect
     if not (2 <= width <= min(2 * NARROW, rows / 4) and targets.numel()):
         return Directions(None, torch.eye(width, int(width == 1), dtype=torch.float64), 0.0)
-    raw, normal = standardises.exactly(side.raw[:CHOICE_ROWS]), side.normal[:CHOICE_ROWS].double()
+    raw, normal = standardises.exactly(side.raw[:SEARCHED_ROWS]), side.normal[:SEARCHED_ROWS].double()
     found = [Directions(standardises, *_pursue(raw, targets, rows))]
-    if (raw * normal).mean(0).min() < 1 - 1 / math.sqrt(rows):  # some column is far from normal
+    if functional.cosine_similarity(raw, normal, dim=0).min() < 1 - 1 / math.sqrt(rows):  # some column is far from normal
         found.append(Directions(None, *_pursue(normal, targets, rows)))
     return max(found, key=lambda directions: directions.information)
 
@@ -80,7 +81,7 @@ def _orders(rows: float) -> Tensor:
 
 def _targets(other: Columns, numbers: Tensor) -> Tensor:
     """G, (N, Q) and whitened: the other side's `numbers`, their first bends if they are few, and its classes."""
-    numbers, blocks = numbers[:CHOICE_ROWS], [block[:CHOICE_ROWS] for block in other.indicators]
+    numbers, blocks = numbers[:SEARCHED_ROWS], [block[:SEARCHED_ROWS] for block in other.indicators]
     if numbers.shape[1] > 2 * NARROW:
         return numbers[:, :0]
     orders = torch.arange(2, 2 + 3 * MAX_DIRECTIONS // max(numbers.shape[1], MAX_DIRECTIONS))

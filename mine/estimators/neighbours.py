@@ -19,7 +19,7 @@ from mine.data.sample import combined
 from mine.data.variables import Pairs, Table
 from mine.estimators.base import Estimate, Estimator, Split
 from mine.estimators.cca import cca, covariance
-from mine.estimators.columns import WILD, Cells, ColumnMap, Columns
+from mine.estimators.columns import WILD, Cells, ColumnMap, Columns, is_discrete
 from mine.estimators.design_effect import with_design_effect
 from mine.estimators.directions import Directions, curves, find_both
 from mine.estimators.limits import CHOICE_ROWS
@@ -39,14 +39,14 @@ class _Coordinates(NamedTuple):
 
 @dataclass(frozen=True)
 class Neighbours(Estimator):
-    def worth_checking(self, pairs: Pairs, splits: Sequence[Split], first: Estimate) -> Sequence[Split]:
+    def worth_checking(self, pairs: Pairs, splits: Sequence[Split], earlier: Sequence[Estimate]) -> Sequence[Split]:
         """Networks do better on many rows, and counting does on classes alone."""
-        has_numbers = any(isinstance(side, Table) and side.numeric_names for side in (pairs.x, pairs.y))
-        return splits if has_numbers and not first.is_restricted and 4 * FAR < len(pairs) <= CHOICE_ROWS else ()
+        can_help = not (earlier[0].is_restricted or (is_discrete(pairs.x) and is_discrete(pairs.y)))
+        return splits if can_help and 4 * FAR < len(pairs) <= CHOICE_ROWS else ()
 
     def estimate(self, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Estimate:
         far, near = zip(*(_scores(pairs, split, runtime.seed) for split in splits), strict=True)
-        return Estimate(far, is_bound=False, optimistic=near, bias_share=1.0, winners=["neighbours"] * len(splits))
+        return Estimate(far, is_bound=False, optimistic=near, winners=["neighbours"] * len(splits))
 
 
 def _scores(pairs: Pairs, split: Split, seed: int) -> tuple[FoldScores, FoldScores]:

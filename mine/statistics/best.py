@@ -14,7 +14,7 @@ import numpy as np
 
 from mine.statistics.inference import StandardError
 
-FIXED_MODEL, NETWORK = 0.5, 1.25  # shares of the gap. A network stops early, so more rows also let it learn further
+FIXED_MODEL, NETWORK = 0.5, 1.0  # shares of the gap. A network stops early, so more rows also let it learn further
 UNDRAWN = 0.06  # of the value
 
 
@@ -49,11 +49,11 @@ def bracket(
     moves = np.where(np.isnan(held_out), values, influence - np.nanmean(influence) + np.nanmean(held_out))
     found = Bracket(value := float(np.nanmean(values)), value, value, moves, doubt)
     shown = max(0.0, value - found.reach(units))
-    bias = min(max(0.0, share * gap), shown / 2)  # so that overfitting alone adds nothing
+    bias = min(max(0.0, share * gap), shown)  # so that overfitting alone adds nothing
     return found._replace(estimate=value + bias, top=value + 2 * bias + UNDRAWN * shown, doubt=doubt if shown else "")
 
 
-def best_of(brackets: Sequence[Bracket], units: np.ndarray) -> Bracket:
-    """The one that shows most on held-out rows."""
-    chosen = max(brackets, key=lambda found: found.value)
+def best_of(brackets: Sequence[Bracket]) -> Bracket:
+    """The highest, since each falls short in its own way. The doubts of those that check the first always stand."""
+    chosen = max(brackets, key=lambda found: found.estimate)
     return chosen._replace(doubt=max(found.doubt for found in (chosen, *brackets[1:])))

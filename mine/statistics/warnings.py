@@ -67,6 +67,16 @@ def shortfall(bound: float, best: float, doubt: str) -> list[Notice]:
     return notices + [Notice("open_interval", f"{doubt}, so the best guess's range has no top.")] * bool(doubt)
 
 
+def possible_subjects(clusters: int, as_rows: float, as_groups: float, p_value: float) -> Notice:
+    """The estimates are with the rows as independent, and with the clusters as groups."""
+    message = (
+        f"The rows fall into {clusters:,} tight clusters, and the data cannot tell whether those are subjects. If the "
+        f"rows are independent, the estimate is {as_rows:z.3f} nats. If the clusters are subjects, it is "
+        f"{as_groups:z.3f}, with p = {p_value:.2g}. Name the subjects with data.groups, or set data.independent=true."
+    )
+    return Notice("dependent_rows", message)
+
+
 def scarcity(count: int, rows: int) -> list[Notice]:
     if count >= (FEW_UNITS if count == rows else FEW_UNITS // 10):
         return []

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from mine.data.splits import Fold
 from mine.data.variables import Variable
-from mine.estimators.critic.baselines import counts, linear_probe, pca_cca
+from mine.estimators.critic.baselines import counts, linear_probe, paired_counts, pca_cca
 from mine.estimators.critic.baselines.base import Baseline
 from mine.estimators.critic.scoring import Scorer
 from mine.estimators.critic.validation import validation_blocks
 from mine.estimators.stacking import Stack, fit_stack
 from mine.nn.critics import Critic
 
-BASELINES = (pca_cca.candidates, linear_probe.candidates, counts.candidates)
+BASELINES = (pca_cca.candidates, linear_probe.candidates, counts.candidates, paired_counts.candidates)
 MIN_WEIGHT = 0.1  # a model's share of all weights, from which it is named
 
 
@@ -45,7 +45,7 @@ class Combination:
 
     def for_saving(self, log_partition: float) -> "Combination":
         """Its scores are pointwise information, and it holds no number that points to a row."""
-        kept = (model.without_rare_numbers() if isinstance(model, counts.Counts) else model for model in self.baselines)
+        kept = (model.for_saving() for model in self.baselines)
         return Combination(self.stack.less(log_partition), tuple(kept))
 
 

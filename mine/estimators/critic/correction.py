@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
+from scipy.stats import jarque_bera
 
 from mine.data.splits import Fold
 from mine.estimators.critic.architecture import with_correction
@@ -13,7 +15,7 @@ from mine.estimators.critic.scoring import Scorer
 from mine.estimators.limits import CHOICE_ROWS
 from mine.health import summaries
 from mine.nn.critics import Critic
-from mine.statistics.warnings import FEW_UNITS, MAX_RESOLVED, SLIGHT
+from mine.statistics.warnings import FEW_UNITS, MAX_RESOLVED, SLIGHT, STILL_RISING
 from mine.storage.critic import Architecture
 from mine.training.fit import Trained
 
@@ -24,19 +26,25 @@ NEGATIVES = 2  # a row, in training
 SCORED_NEGATIVES = 8  # a row, times exp(bound): about so many then score as high as the true pair
 
 
-def wanted(architecture: Architecture, bounds: Sequence[float], folds: Sequence[Fold]) -> list[bool]:
+def wanted(architecture: Architecture, first: Trained, scorer: Scorer, folds: Sequence[Fold]) -> list[bool]:
     """For each fold. A classifier needs no correction, and on few rows one only overfits.
 
-    Under a slight bound there is no bump to shape, and over a high one a batch has no near negatives.
+    Under a slight bound there is no bump to shape, and over a high one a batch has no near negatives. Nor is anything
+    left where the Gaussian critic was not improved on, and its noise is Gaussian.
     """
-    can_help = bool(architecture.correction) and not architecture.classes and _rows(folds) >= FEW_UNITS
-    return [can_help and SLIGHT / 2 < bound < MAX_RESOLVED for bound in bounds]
+    if not architecture.correction or architecture.classes or _rows(folds) < FEW_UNITS:
+        return [False] * len(folds)
+    u, v = (side[..., 0] for side in _embedded(first.critic, scorer, folds))
+    noise = (u / u.std(1, keepdim=True) - v / v.std(1, keepdim=True)).cpu().numpy()
+    is_shaped = ~(jarque_bera(noise, axis=1).pvalue > 1 / noise.shape[1])
+    has_gained = np.array(first.bounds) - np.array(first.curves.validation[0], float) > STILL_RISING
+    return [bool(is_left and SLIGHT / 2 < bound < MAX_RESOLVED) for is_left, bound in zip(is_shaped | has_gained, first.bounds, strict=True)]
 
 
 def begin(architecture: Architecture, frozen: Critic, scorer: Scorer, folds: Sequence[Fold]) -> Critic:
     """The frozen critic under a correction of 0."""
     critic = with_correction(architecture, frozen).to(scorer.x.device)
-    critic.standardise(*scorer.embed(frozen, np.stack([fold.train[: _rows(folds)] for fold in folds])))
+    critic.standardise(*_embedded(frozen, scorer, folds))
     return critic
 
 
@@ -62,6 +70,10 @@ def joined(first: Trained, second: Trained) -> Trained:
         has_improved=first.has_improved or second.has_improved,
         bounds=list(map(max, first.bounds, second.bounds)),
     )
+
+
+def _embedded(critic: Critic, scorer: Scorer, folds: Sequence[Fold]) -> tuple[torch.Tensor, torch.Tensor]:
+    return scorer.embed(critic, np.stack([fold.train[: _rows(folds)] for fold in folds]))
 
 
 def _rows(folds: Sequence[Fold]) -> int:

@@ -92,7 +92,7 @@ class Critic(NetworkEstimator):
         trained = first._train(network, scorer, folds, runtime, swapped, preprocessing=packing.packed(maps))
 
         # 4. Freeze it, and train a small joint network on top, where there is a shape left to draw.
-        if any(wanted := correction.wanted(architecture, trained.bounds, folds)):
+        if any(wanted := correction.wanted(architecture, trained, scorer, folds)):
             runtime.seed_torch()
             corrected = correction.schedule(first)._train(
                 correction.begin(architecture, trained.critic, scorer, folds),

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from mine.estimators import columns, features, stacking
-from mine.estimators.critic.baselines import counts, linear_probe, pca_cca
+from mine.estimators.critic.baselines import counts, linear_probe, paired_counts, pca_cca
 from mine.estimators.critic.combination import Combination
 from mine.estimators.critic.preprocessing import canonical, maps, terms, views
 from mine.storage import released
@@ -35,6 +35,7 @@ _KINDS: dict[str, type] = {
     "linear_probe": linear_probe.LinearProbe,
     "coding": counts.Coding,
     "counts": counts.Counts,
+    "paired_counts": paired_counts.PairedCounts,
     "quantiles": released.QuantileMap,
     "unmixed": released.Unmixed,
     "calibration": released.Calibration,

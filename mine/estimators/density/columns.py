@@ -9,11 +9,12 @@ from torch import Tensor
 
 from mine.data.variables import Table, Variable
 from mine.estimators.cca import cca, covariance
+from mine.estimators.columns import FEW_VALUES
 from mine.estimators.features import LinearMap, summaries
 from mine.estimators.limits import CHOICE_ROWS, NARROW
 from mine.transforms import MAX_FEATURES
 
-FEW_VALUES = 20  # whole numbers with more values than this are modelled as numbers
+DIRECTIONS = NARROW // 2  # of a wider side, that are kept
 DECIMALS = 7  # the finest decimal grid that is looked for
 
 
@@ -124,4 +125,4 @@ def _narrowing(variable: Variable, other: Variable, rows: np.ndarray) -> LinearM
         LinearMap.principal(side, summaries(side)[0], rows, most, by_column=isinstance(side, Table))
         for side in (variable, other)
     )
-    return fitted.then(cca(covariance(a, a), covariance(a, b), covariance(b, b)).x[:, : NARROW // 2])
+    return fitted.then(cca(covariance(a, a), covariance(a, b), covariance(b, b)).x[:, :DIRECTIONS])

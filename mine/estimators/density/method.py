@@ -15,15 +15,16 @@ from mine.data.splits import Fold
 from mine.data.variables import Pairs
 from mine.errors import Notice
 from mine.estimators.base import Estimate, Split
+from mine.estimators.columns import is_discrete
 from mine.estimators.density.choice import Candidates, choose, scores
 from mine.estimators.density.closed_form import ClosedForms, Numbers
-from mine.estimators.density.columns import Reader, is_better_target, is_wide
+from mine.estimators.density.columns import DIRECTIONS, Reader, is_better_target, is_wide
 from mine.estimators.density.network import DensityNetwork
 from mine.estimators.density.training import MaximumLikelihood, Resident, validate
 from mine.estimators.limits import CHOICE_ROWS, FIT_ROWS, NARROW
 from mine.estimators.options import NetworkEstimator
 from mine.statistics.best import FIXED_MODEL, NETWORK
-from mine.statistics.warnings import FEW_UNITS, SHORT, undertraining
+from mine.statistics.warnings import FEW_UNITS, SHORT, SLIGHT, undertraining
 from mine.training.fit import train
 from mine.training.runtime import Runtime
 
@@ -32,7 +33,7 @@ CHECKED_SPLITS = 2  # their training rows steady the mean nearly as well as more
 
 _NARROWED = Notice(
     "narrowed",
-    f"The density models take {NARROW} columns a side, so a wider side was cut to the {NARROW // 2} directions "
+    f"The density models take {NARROW} columns a side, so a wider side was cut to the {DIRECTIONS} directions "
     "that correlate most with the other, and what lies elsewhere is missed. estimator=auto sees all columns.",
 )
 _UNRESOLVED = "The dependence is sharper than any model could draw, as when one side is a function of the other"
@@ -97,12 +98,15 @@ class Density(NetworkEstimator):
             winners=[choice.name for choice in choices],
         )
 
-    def worth_checking(self, pairs: Pairs, splits: Sequence[Split], first: Estimate) -> Sequence[Split]:
-        """Where a bound may be short. Against a label, the critic is a density model already."""
-        found, is_saturated = first.bracket(splits[0].blocking.units), "saturated" in {w.code for w in first.warnings}
-        may_be_short = found.value > STRONG.get(first.bias_share, 0) or found.estimate - found.value > SHORT
-        can_help = not (first.is_restricted or pairs.labels) and len(pairs) >= FEW_UNITS
-        return splits[:CHECKED_SPLITS] if can_help and (may_be_short or is_saturated) else ()
+    def worth_checking(self, pairs: Pairs, splits: Sequence[Split], earlier: Sequence[Estimate]) -> Sequence[Split]:
+        """Where a bound may be short, and no later estimate has settled it. A critic of classes is a density model."""
+        first, (bound, *others) = earlier[0], (one.bracket(splits[0].blocking.units) for one in earlier)
+        is_strong = bound.value > STRONG.get(first.bias_share, 0) or bound.estimate - bound.value > SHORT
+        is_settled = any(other.value > bound.value and other.top - other.value < SHORT + SLIGHT for other in others)
+        has_classes = pairs.labels or (is_discrete(pairs.x) and is_discrete(pairs.y))
+        can_help = not (first.is_restricted or has_classes) and len(pairs) >= FEW_UNITS
+        is_saturated = "saturated" in {warning.code for warning in first.warnings}
+        return splits[:CHECKED_SPLITS] if can_help and (is_saturated or (is_strong and not is_settled)) else ()
 
 
 def _evened(rows: Sequence[np.ndarray]) -> np.ndarray:

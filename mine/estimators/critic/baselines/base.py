@@ -1,7 +1,8 @@
 """What a baseline is."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -10,11 +11,16 @@ from torch import Tensor
 from mine.data.variables import Variable
 
 
-class Baseline(Protocol):
+class Baseline(ABC):
     name: ClassVar[str]
 
+    @abstractmethod
     def score_all(self, x: Variable, y: Variable, rows: np.ndarray, device: torch.device) -> Tensor:
         """(n, n), in nats: the x of each of these rows against the y of each."""
+
+    def for_saving(self) -> "Baseline":
+        """Without any number that points to a row."""
+        return self
 
 
 class Candidate(NamedTuple):

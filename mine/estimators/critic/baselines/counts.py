@@ -19,7 +19,7 @@ from torch import Tensor
 
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
-from mine.estimators.critic.baselines.base import Candidate
+from mine.estimators.critic.baselines.base import Baseline, Candidate
 from mine.estimators.limits import CHOICE_ROWS, FIT_ROWS, NARROW
 from mine.transforms import between_rows
 
@@ -65,7 +65,7 @@ class Coding:
 
 
 @dataclass(frozen=True)
-class Counts:
+class Counts(Baseline):
     name: ClassVar[str] = "counts"
 
     x: Coding
@@ -88,7 +88,7 @@ class Counts:
         spread = torch.from_numpy(scores).float().to(device)[torch.from_numpy(a_at)][:, torch.from_numpy(b_at)]
         return spread if len(self.x) >= len(self.y) else spread.T
 
-    def without_rare_numbers(self) -> "Counts":
+    def for_saving(self) -> "Counts":
         """A number that few rows share would point to them, so it is forgotten, and then counts as never seen."""
         pairs, codings = self.pairs.clone(), [self.x, self.y]
         for side, coding in enumerate(codings):
@@ -119,34 +119,43 @@ def candidates(x: Variable, y: Variable, fold: Fold) -> Iterator[Candidate]:
     """The best of the sides' codings, if both have one and not both are bins."""
     if not (isinstance(x, Table) and isinstance(y, Table)):
         return
-    train, validation = fold.train, fold.validation[:CHOICE_ROWS]
-    tried = []
-    for codings in product(_codings(x, train), _codings(y, train)):
-        if any(coding.edges is None for coding in codings):
-            table, a, b = Counts.fit(x, y, codings, train, 0, 0).oriented(x, y, validation)
-            met = table[a, b]
-            for smoothing in SMOOTHINGS:
-                tried.append((_log_ratios(table, met, a, b, *smoothing).mean(), codings, smoothing))
+    tried = [
+        (gain, codings, smoothing)
+        for codings in product(_codings(x, fold.train), _codings(y, fold.train))
+        if any(coding.edges is None for coding in codings)
+        for gain, smoothing in zip(gains(x, y, codings, fold), SMOOTHINGS, strict=True)
+    ]
     if tried:
         _, codings, smoothing = max(tried, key=lambda trial: trial[0])
-        refit = partial(Counts.fit, x, y, codings, np.concatenate([train, validation]), *smoothing)
-        yield Candidate(Counts.fit(x, y, codings, train, *smoothing), refit)
+        refit = partial(Counts.fit, x, y, codings, np.concatenate([fold.train, fold.validation]), *smoothing)
+        yield Candidate(Counts.fit(x, y, codings, fold.train, *smoothing), refit)
+
+
+def gains(x: Table, y: Table, codings: tuple[Coding, Coding], fold: Fold) -> np.ndarray:
+    """The mean T of the validation rows, in nats, under each of `SMOOTHINGS`."""
+    table, a, b = Counts.fit(x, y, codings, fold.train, 0, 0).oriented(x, y, fold.validation[:CHOICE_ROWS])
+    met = table[a, b]
+    return np.array([_log_ratios(table, met, a, b, *smoothing).mean() for smoothing in SMOOTHINGS])
+
+
+def discrete_columns(table: Table, rows: np.ndarray) -> dict[Coding, int]:
+    """The categories, and the whole numbers that repeat, each with its number of values."""
+    numbers = table.numeric[rows] if len(table.numeric_names) <= NARROW else np.empty((len(rows), 0))
+    sizes = {Coding((), (at,), None, torch.empty(0)): len(names) for at, names in enumerate(table.categories)}
+    for at in np.flatnonzero((numbers == np.rint(numbers)).all(0)).tolist():
+        if (size := len(np.unique(numbers[:, at]))) < 0.9 * len(rows):
+            sizes[Coding((at,), (), None, torch.empty(0))] = size
+    return sizes
 
 
 def _codings(table: Table, rows: np.ndarray) -> list[Coding]:
     """All discrete columns together, and some alone; or bins of a lone continuous column."""
-    nothing, rows = torch.empty(0), rows[:FIT_ROWS]
-    numbers = table.numeric[rows] if len(table.numeric_names) <= NARROW else np.empty((len(rows), 0))
-    sizes = {Coding((), (at,), None, nothing): len(names) for at, names in enumerate(table.categories)}
-    for at in np.flatnonzero((numbers == np.rint(numbers)).all(0)).tolist():
-        if (size := len(np.unique(numbers[:, at]))) < 0.9 * len(rows):
-            sizes[Coding((at,), (), None, nothing)] = size
+    nothing, sizes = torch.empty(0), discrete_columns(table, rows[:FIT_ROWS])
     if not sizes:
-        ordered = torch.from_numpy(np.sort(numbers.T).astype(np.float64))
-        edges = (
-            [between_rows(ordered, torch.arange(1, bins) / bins)[0][0] for bins in BINS] if len(ordered) == 1 else []
-        )
-        return [Coding((0,), (), cuts, nothing) for cuts in edges]
+        if len(table.numeric_names) != 1:
+            return []
+        ordered = torch.from_numpy(np.sort(table.numeric[rows[:FIT_ROWS]].T)).double()
+        return [Coding((0,), (), between_rows(ordered, torch.arange(1, bins) / bins)[0][0], nothing) for bins in BINS]
     alone = sorted(sizes, key=lambda coding: -sizes[coding])[:SINGLE_COLUMNS]
     together = Coding(
         sum((one.numeric for one in sizes), ()), sum((one.categorical for one in sizes), ()), None, nothing

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
-from mine.estimators.critic.baselines.base import Candidate
+from mine.estimators.critic.baselines.base import Baseline, Candidate
 from mine.estimators.features import LinearMap, summaries
 from mine.estimators.limits import sample
 from mine.transforms import MAX_FEATURES
@@ -23,7 +23,7 @@ ITERATIONS = 15  # of L-BFGS, from the last ridge's solution
 
 
 @dataclass(frozen=True)
-class LinearProbe:
+class LinearProbe(Baseline):
     name: ClassVar[str] = "linear probe"
 
     logits: LinearMap

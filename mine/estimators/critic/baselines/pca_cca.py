@@ -16,7 +16,7 @@ from torch import Tensor
 from mine.data.splits import Fold
 from mine.data.variables import Table, Variable
 from mine.estimators.cca import cca, covariance
-from mine.estimators.critic.baselines.base import Candidate
+from mine.estimators.critic.baselines.base import Baseline, Candidate
 from mine.estimators.critic.preprocessing.canonical import contrast, gaussian_terms
 from mine.estimators.features import LinearMap, summaries
 from mine.estimators.limits import sample
@@ -27,7 +27,7 @@ WIDTHS = (4, 8, 16, 32, 64, 128, 256)  # the numbers of components to try
 
 
 @dataclass(frozen=True)
-class PcaCca:
+class PcaCca(Baseline):
     name: ClassVar[str] = "PCA and CCA"
 
     x: LinearMap

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mine.data.splits import Fold
 from mine.data.variables import Table, store_of
-from mine.estimators.columns import Cells, ColumnMap, Columns, Mixtures, class_counts
+from mine.estimators.columns import Cells, ColumnMap, Columns, Mixtures, class_counts, possible_codes
 from mine.estimators.critic.encoders import EncodedVariable
 from mine.estimators.critic.preprocessing.canonical import Components, gaussian_terms
 from mine.estimators.critic.preprocessing.initialisation import Initialisation, ScreenedColumns, choose_initialisation
@@ -85,7 +85,8 @@ def fit_preprocessing(
 
 
 def _evened(maps: Sequence[GuidedMap], width: int) -> list[GuidedMap]:
-    return [replace(one, width=width, padding=max(len(other.gates) for other in maps) - len(one.gates)) for one in maps]
+    sizes = [len(one.gates) + sum(one.columns.sizes) for one in maps]
+    return [replace(one, width=width, padding=max(sizes) - size) for one, size in zip(maps, sizes, strict=True)]
 
 
 def _plain_maps(side: EncodedVariable, folds: Sequence[Fold], enabled: bool) -> list[Map]:
@@ -136,7 +137,7 @@ def _fit_gaussian_critic(x: Table, y: Table, fold: Fold, blocking: Blocking) -> 
 
 def _fit_columns(table: Table, rows: np.ndarray) -> tuple[ColumnMap, Columns]:
     whole = whole_columns(table)
-    return ColumnMap.fit(table, rows, whole, values_of(table, whole))
+    return ColumnMap.fit(table, rows, whole, values_of(table, whole), possible_codes(table, rows))
 
 
 def _mixtures(found: Directions, columns: Columns) -> Mixtures | None:
@@ -144,7 +145,8 @@ def _mixtures(found: Directions, columns: Columns) -> Mixtures | None:
 
 
 def _readings(fitted: ColumnMap) -> list[ColumnMap]:
-    return [fitted, replace(fitted, as_numbers=fitted.whole)] if fitted.whole else [fitted]
+    ordered = (*fitted.whole, *range(len(fitted.classes), len(fitted.sizes)))
+    return [fitted, replace(fitted, as_numbers=ordered)] if ordered else [fitted]
 
 
 def _is_spanned(table: Table, reading: ColumnMap) -> bool:

@@ -11,7 +11,6 @@ from torch import Tensor
 from mine.data.variables import Table, Variable, store_of
 from mine.estimators.columns import Cells, ColumnMap
 from mine.estimators.critic.preprocessing.canonical import Projection
-from mine.transforms import MAX_FEATURES
 
 CPU = torch.device("cpu")
 
@@ -48,12 +47,12 @@ class GuidedMap:
     start: Projection
     gates: Tensor  # (continuous columns,): small for those that seem not to matter
     width: int  # of the canonical variables
-    padding: int = 0  # for the mixtures that other folds have
+    padding: int = 0  # for the mixtures and indicators that other folds have
 
     def __call__(self, cells: Cells) -> Tensor:
         columns = self.columns(cells)
         canonical = self.start(columns)
-        unused = sum(min(self.columns.classes[at], MAX_FEATURES) for at in self.columns.as_numbers)
+        unused = sum(self.columns.sizes[at] for at in self.columns.as_numbers)
         first, last = (
             canonical.new_zeros(len(canonical), n) for n in (self.width - canonical.shape[1], unused + self.padding)
         )
@@ -117,6 +116,8 @@ def _values(variable: Variable, rows: np.ndarray) -> Tensor:
 
 def moved(fitted: Any, device: torch.device) -> Any:
     """A map with its numbers on `device`. Its indices stay behind, where reading them makes nobody wait."""
+    if isinstance(fitted, tuple):
+        return tuple(moved(item, device) for item in fitted)
     if is_dataclass(fitted) and not isinstance(fitted, type):
         return replace(fitted, **{name: moved(value, device) for name, value in vars(fitted).items()})
     return fitted.to(device) if isinstance(fitted, Tensor) and fitted.is_floating_point() else fitted
