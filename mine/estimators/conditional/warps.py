@@ -1,0 +1,79 @@
+"""Maps of single columns under which `given` only shifts and scales them."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from mine.estimators.conditional.location_scale import fit_scale
+from mine.estimators.conditional.regression import CLEAR, FAINT, Basis
+from mine.statistics.columns import harmonics, ranks, standardised
+from mine.statistics.conditional import TINY
+
+
+def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndarray) -> np.ndarray:
+    """`column` (N, 1), its logarithm or a learned rising map of it, whichever is likeliest on `rows`.
+
+    The mean is fitted on `pilot`. Both it and the scale may also bend with `index` (n, 1), a first fit of the column.
+    """
+    bends = np.hstack([index, harmonics(ranks(index.round(9)), range(1, 5))])
+    mean, spread = pilot.extended(bends), Basis.of(np.zeros(len(rows), np.int64)).extended(bends)
+    plain, free = standardised(column), 1 - mean.leverage[:, 0]
+    if mean.residuals(plain[rows]).std() < TINY or free.mean() < 0.25:
+        return plain
+    warps = [(plain, 0.0), (_learned(plain, rows, mean), 2 * CLEAR)]  # with the χ² that each must gain
+    if column.min() > 0:
+        warps.append((standardised(np.log(column)), FAINT))
+    distinct, counts = np.unique(plain[rows].round(12), return_index=True, return_counts=True)[1:]
+    deviances = []
+    for warped, penalty in warps:
+        slopes = np.diff(warped[rows][distinct, 0]) / np.diff(plain[rows][distinct, 0])
+        jacobian = np.average(np.log(np.maximum(slopes, TINY)), weights=counts[1:] + counts[:-1])
+        left = mean.residuals(warped[rows]) / np.sqrt(np.maximum(free, TINY))[:, None]
+        fixed, scaled = (_entropy((left / scale)[free > 0.25]) for scale in (1, fit_scale([spread], left)[0]))
+        deviances.append(2 * len(rows) * (min(fixed, scaled + CLEAR / 2 / len(rows)) - jacobian) + penalty)
+    return warps[int(np.argmin(deviances))][0]
+
+
+def _learned(column: np.ndarray, rows: np.ndarray, mean: Basis) -> np.ndarray:
+    """The broken line with slopes a that maximises Σ nₖ log aₖ - |residuals|² / 2, the likelihood of normal noise."""
+    reach = ndtri(1 - 1 / len(rows))
+    shares = ndtr(np.linspace(-reach, reach, 2 * round(len(rows) ** (1 / 3)))[2:-2])
+    knots = np.unique([column.min(), *np.quantile(column[rows], shares, method="nearest"), column.max()])
+    ramps = ((column - knots[:-1]) / np.diff(knots)).clip(0, 1)
+    left, counts = mean.residuals(ramps[rows]), np.histogram(column[rows], knots)[0] + 1
+    gram = left.T @ left
+    rises = np.full(len(counts), np.sqrt(counts.sum() / gram.sum()))
+    for _ in counts:  # Newton's method, with no step that halves a rise
+        step = np.linalg.solve(gram + np.diag(counts / rises**2), counts / rises - gram @ rises)
+        rises += step / max(1, 2 * (-step / rises).max())
+    return standardised(ramps @ rises[:, None])
+
+
+def _entropy(values: np.ndarray) -> float:
+    """Up to a constant, from the spacings of the order statistics (Vasicek, 1976)."""
+    ordered, reach = np.sort(values, axis=None), round(len(values) ** (1 / 3))
+    padded = np.pad(ordered, reach, mode="edge")
+    return float(np.log(padded[2 * reach :] - padded[: -2 * reach] + TINY * ordered.std()).mean())
+
+
+def unwrapped(columns: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Angles, relative to one of the `references` (indices), if some column follows it across the ends of its range.
+
+    The columns of that range are taken to be angles. For each value of the reference, the map is one to one.
+    """
+    spans, best, found = np.ptp(columns, axis=0), 0.5, columns
+    for at in references:
+        alike = np.flatnonzero(np.abs(spans - spans[at]) < spans[at] / np.sqrt(len(columns)))
+        period, others = spans[alike].max() * (1 + 2 / len(columns)), alike[alike != at]
+        differences = columns[:, others] - columns[:, [at]]
+        relative = _wrapped(differences, period)
+        loose = np.minimum(differences.std(0), _wrapped(columns[:, others], period).std(0))
+        if (ratio := np.min((relative.std(0) + TINY * period) / (loose + TINY * period), initial=1)) < best:
+            best, found = ratio * 0.9, columns.copy()  # of references that do alike, the first
+            found[:, others] = relative
+    return found
+
+
+def _wrapped(angles: np.ndarray, period: float) -> np.ndarray:
+    """Within half a period of their circular mean."""
+    turns = np.exp(2j * np.pi * angles / period)
+    return np.angle(turns * turns.mean(0).conj()) * period / (2 * np.pi)
