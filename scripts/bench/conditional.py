@@ -15,8 +15,7 @@ from scipy.signal import lfilter
 import mine
 from mine.config.compose import compose
 from mine.data.load import make_pairs
-from mine.statistics.conditional import conditional_test
-from mine.statistics.residuals import residuals
+from mine.estimators.conditional.explain import explain
 from scripts.bench import cmiknn
 from scripts.bench.report import to_markdown
 
@@ -115,9 +114,9 @@ def measure(case: Case, overrides: Sequence[str], train: bool) -> tuple[float, b
     overrides = [*overrides, f"data.time={case.in_time}"]
     if train:
         result = mine.estimate(*case[:4], overrides=overrides)
-        return result.p_value, any(own.code == "given_poorly_modelled" for own in result.warnings), result.mi
+        return result.p_value, any(notice.code == "given_poorly_modelled" for notice in result.warnings), result.mi
     pairs = make_pairs(*case[:4], compose(overrides).data)
-    test = conditional_test(residuals(pairs, seed=0), pairs)
+    test = explain(pairs, seed=0)
     return test.p_value, bool(test.warnings), np.nan
 
 
@@ -136,7 +135,7 @@ def run(
         for name, cases in {"CMIknn's false alarms": null, "Its power": real}.items() if peer_runs else ():
             shares[name] = np.array([cmiknn.p_value(*case[:3], seed) <= LEVEL for case in cases[:peer_runs]])
         shares |= {"Estimate of 0": unlinked[:, 2], f"Estimate of {LINK}": linked[:, 2]} if train else {}
-        lines.append({"Kind": kind.__name__, "Rows": rows} | {name: own.mean() for name, own in shares.items()})
+        lines.append({"Kind": kind.__name__, "Rows": rows} | {name: share.mean() for name, share in shares.items()})
     table = pd.DataFrame(lines)
     means = table.drop(columns="Kind").groupby("Rows", as_index=False).mean().assign(Kind="all")
     print(to_markdown(pd.concat([table, means])))

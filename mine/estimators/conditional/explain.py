@@ -147,7 +147,7 @@ def _residuals(
     shaped = [ranked[:, has_shape & side] for side in (is_x, ~is_x)]
     shapes = [standardised(harmonics(side, range(2, 2 + max(1, 6 // max(1, side.shape[1]))))) for side in shaped]
     curved = select_terms(finest, given, np.hstack(shapes))
-    needed = *np.split(fit.selection.needed, [split, len(is_x)], 1)[:2], *np.split(curved.needed, [len(shapes[0].T)], 1)
+    needed = *np.split(fit.selection.needed, [split], 1), *np.split(curved.needed, [len(shapes[0].T)], 1)
     of_shapes, counts = finest.extended(terms, curved.clear, curved.faint), [side.any(1).sum() for side in needed]
     left = levels[:, is_x], levels[:, ~is_x], *map(of_shapes.residuals, shapes)
     return Residuals(*left, basis.leverage, terms=np.reshape(counts, (2, 2)))

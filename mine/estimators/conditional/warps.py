@@ -10,7 +10,7 @@ from mine.statistics.conditional import TINY
 
 
 def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndarray) -> np.ndarray:
-    """`column` (N, 1), its logarithm or a learned rising map of it, whichever is likeliest on `rows`.
+    """`column` (N, 1), its normal scores or its logarithm, whichever is likeliest on `rows`.
 
     The mean is fitted on `pilot`. Both it and the scale may also bend with `index` (n, 1), a first fit of the column.
     """
@@ -19,7 +19,9 @@ def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndar
     plain, free = standardised(column), 1 - mean.leverage[:, 0]
     if mean.residuals(plain[rows]).std() < TINY or free.mean() < 0.25:
         return plain
-    warps = [(plain, 0.0), (_learned(plain, rows, mean), 2 * CLEAR)]  # with the χ² that each must gain
+    scores = np.linspace(-1, 1, round(len(rows) ** (1 / 3))) * ndtri(1 - 1 / len(column))
+    knots = np.quantile(plain, [0, *ndtr(scores[1:-1]), 1])  # few, since the ranks themselves are jagged
+    warps = [(plain, 0.0), (standardised(np.interp(plain, knots, scores)), CLEAR)]  # with the χ² that each must gain
     if column.min() > 0:
         warps.append((standardised(np.log(column)), FAINT))
     distinct, counts = np.unique(plain[rows].round(12), return_index=True, return_counts=True)[1:]
@@ -29,23 +31,8 @@ def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndar
         jacobian = np.average(np.log(np.maximum(slopes, TINY)), weights=counts[1:] + counts[:-1])
         left = mean.residuals(warped[rows]) / np.sqrt(np.maximum(free, TINY))[:, None]
         fixed, scaled = (_entropy((left / scale)[free > 0.25]) for scale in (1, fit_scale([spread], left)[0]))
-        deviances.append(2 * len(rows) * (min(fixed, scaled + CLEAR / 2 / len(rows)) - jacobian) + penalty)
+        deviances.append(2 * len(rows) * (min(fixed, scaled + CLEAR / len(rows)) - jacobian) + penalty)
     return warps[int(np.argmin(deviances))][0]
-
-
-def _learned(column: np.ndarray, rows: np.ndarray, mean: Basis) -> np.ndarray:
-    """The broken line with slopes a that maximises Σ nₖ log aₖ - |residuals|² / 2, the likelihood of normal noise."""
-    reach = ndtri(1 - 1 / len(rows))
-    shares = ndtr(np.linspace(-reach, reach, 2 * round(len(rows) ** (1 / 3)))[2:-2])
-    knots = np.unique([column.min(), *np.quantile(column[rows], shares, method="nearest"), column.max()])
-    ramps = ((column - knots[:-1]) / np.diff(knots)).clip(0, 1)
-    left, counts = mean.residuals(ramps[rows]), np.histogram(column[rows], knots)[0] + 1
-    gram = left.T @ left
-    rises = np.full(len(counts), np.sqrt(counts.sum() / gram.sum()))
-    for _ in counts:  # Newton's method, with no step that halves a rise
-        step = np.linalg.solve(gram + np.diag(counts / rises**2), counts / rises - gram @ rises)
-        rises += step / max(1, 2 * (-step / rises).max())
-    return standardised(ramps @ rises[:, None])
 
 
 def _entropy(values: np.ndarray) -> float:
