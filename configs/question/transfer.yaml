@@ -9,4 +9,4 @@ question:
   last: 5
   step: 1
   lags: null  # a list, in place of the three above
-  history: 2  # how many of y's last values are given
+  history: null  # how many of y's last values are given; by default as many as y needs

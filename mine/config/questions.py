@@ -77,7 +77,7 @@ class Lags(LagRange):
 
 class Transfer(LagRange):
     kind: Literal["transfer"]
-    history: Annotated[int, Field(ge=1, le=100)]
+    history: Annotated[int, Field(ge=1, le=100)] | None
 
     @model_validator(mode="after")
     def _check_direction(self) -> Self:

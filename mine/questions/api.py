@@ -75,7 +75,8 @@ def transfer_entropy(
 ) -> Answers:
     """Estimate I(x[t - lag]; y[t] | y[t - 1], ..., y[t - history]) for each of `lags`, by default range(1, 6).
 
-    `history` is 2 by default. `given` joins the condition at each of these times. The rest is as in `scan_lags`.
+    By default `history` is as long as y needs, and the answers' title states it. `given` joins the condition at each
+    of these times, and so does the time itself. The rest is as in `scan_lags`.
     """
     settings = batch_settings("transfer", overrides, seed, history=history, **_lag_keys(lags))
     return _answer(x, y, given, groups, settings, time)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial, reduce
 
 import numpy as np
+import pandas as pd
 
 from mine.config.durations import common_unit, spell_duration
 from mine.config.questions import Lags, Transfer
@@ -19,11 +20,15 @@ from mine.data.tables import join, with_numbers
 from mine.data.timeline import Timeline, check_distinct, read_times
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
+from mine.estimators.conditional.explain import CLOCK, ROWS_AT_ONCE
+from mine.estimators.conditional.history import needed_history
+from mine.estimators.conditional.regression import WIDTH
 from mine.io.limits import MIN_ROWS
 from mine.questions.plans import Plan, Question, kept_rows, title
 
 UNEVEN = 0.01  # the share of steps that may be off the usual one by half or more
 Later = Callable[[float], np.ndarray]  # a lag -> each row's partner, or -1
+Moments = tuple[Pairs, np.ndarray, np.ndarray]
 
 
 def plan_lags(inputs: Inputs, question: Lags | Transfer, options: DataOptions, index: Selection | None) -> Plan:
@@ -54,10 +59,12 @@ def plan_lags(inputs: Inputs, question: Lags | Transfer, options: DataOptions, i
     later = partial(timeline.later, tolerance=np.diff(np.union1d(amounts, [0])).min(initial=timeline.usual_step) / 2)
     options = options.model_copy(update={"time": True})  # series are split by time, or else by their groups
     if isinstance(question, Transfer):
-        step = timeline.usual_step
-        past = [timeline.later(-count * step, step / 2) for count in range(1, question.history + 1)]
-        make = partial(_transferred, inputs, options, later, past)
-        last = "last value" if question.history == 1 else f"last {question.history} values"
+        step, clock = timeline.usual_step, pd.Series(series).groupby(series).cumcount() if times is None else times
+        past = [timeline.later(-count * step, step / 2) for count in range(1, (question.history or WIDTH - 1) + 1)]
+        at = partial(_with_past, inputs, options, np.asarray(clock, np.float64)[:, None])
+        past = past[: question.history or _chosen_history(at, past)]
+        make = partial(_transferred, at, options, later, past)
+        last = "last value" if len(past) == 1 else f"last {len(past)} values"
         heading = title("Transfer entropy from {x} to {y}", inputs, f"its {last}")
     else:
         make = partial(_lagged, inputs, options, later, timeline.order)
@@ -100,18 +107,38 @@ def _lagged(inputs: Inputs, options: DataOptions, later: Later, order: np.ndarra
     return build_pairs(replace(inputs.take(now), y=inputs.y.take(partners[now])), options)
 
 
-def _transferred(inputs: Inputs, options: DataOptions, later: Later, past: list[np.ndarray], lag: float) -> Pairs:
-    """y at each row, with x from `lag` earlier. Given are y's `past`, and `given` at all of these times."""
+def _with_past(inputs: Inputs, options: DataOptions, clock: np.ndarray, partners: list[np.ndarray]) -> Moments:
+    """All complete rows; each one's time; and (1 + partners, rows): its place among them and its partners', or -1."""
     whole = build_pairs(inputs, options)
     if not isinstance(whole.y, Table):
         raise InputError("Transfer entropy conditions on y's past, so y must be columns. Set data.y_kind=table.")
     kept = kept_rows(inputs, whole)
-    places = np.full(len(past[0]) + 1, -1)  # in `whole`. The last entry answers for -1
+    places = np.full(len(clock) + 1, -1)  # the last entry answers for -1
     places[kept] = np.arange(len(kept))
-    moments = np.stack([places[partners[kept]] for partners in (np.arange(len(past[0])), later(-lag), *past)])
+    return whole, clock[kept], np.stack([places[rows[kept]] for rows in (np.arange(len(clock)), *partners)])
+
+
+def _chosen_history(at: Callable[[list[np.ndarray]], Moments], past: list[np.ndarray]) -> int:
+    """Of the histories that half of the rows have in full."""
+    whole, clock, moments = at(past)
+    counts = np.logical_and.accumulate(moments >= 0)[1:].sum(1)
+    longest = np.count_nonzero((2 * counts > counts[0]) & (counts > MIN_ROWS * np.arange(1, len(counts) + 1) / 2))
+    if longest < 2 or not isinstance(whole.y, Table) or whole.y.is_constant:
+        return 1
+    moments = moments[: 1 + longest]
+    now, *before = moments[:, (moments >= 0).all(0)][:, :ROWS_AT_ONCE]
+    return needed_history(_at(whole.y, now), [_at(whole.y, rows) for rows in before], clock[now])
+
+
+def _transferred(
+    at: Callable[[list[np.ndarray]], Moments], options: DataOptions, later: Later, past: list[np.ndarray], lag: float
+) -> Pairs:
+    """y at each row, with x from `lag` earlier. Given are y's `past`, `given` at all of these times, and the time."""
+    whole, clock, moments = at([later(-lag), *past])
     now, then, *before = moments[:, (moments >= 0).all(0)]
     _check_count(now)
 
+    assert isinstance(whole.y, Table)
     parts = [_at(whole.y, rows) for rows in before]
     if whole.given:
         distinct = {rows.tobytes(): rows for rows in (now, then, *before)}.values()
@@ -121,7 +148,7 @@ def _transferred(inputs: Inputs, options: DataOptions, later: Later, past: list[
         whole,
         x=_cleaned(take_rows(whole.x, then), "x"),
         y=_cleaned(take_rows(whole.y, now), "y"),
-        given=reduce(join, parts),
+        given=reduce(join, [*parts, Table(clock[now], (CLOCK,), np.empty((len(now), 0), np.int64), (), ())]),
         groups=None if whole.groups is None else np.unique(whole.groups[now], return_inverse=True)[1],
         source_rows=whole.source_rows[now],
     )

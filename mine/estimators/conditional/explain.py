@@ -13,7 +13,7 @@ from mine.data.tables import join, with_numbers
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import Notice
 from mine.estimators.conditional.location_scale import LocationScale, fit_location_scale
-from mine.estimators.conditional.regression import CLEAR, ROWS_A_TERM, WIDTH, Basis, Regressors, select_terms, tamed
+from mine.estimators.conditional.regression import CLEAR, ROWS_A_TERM, WIDTH, Basis, Regressors, bends, select_terms, tamed
 from mine.estimators.conditional.warps import best_warp, unwrapped
 from mine.statistics.columns import harmonics, indicators, leading, numbers_and_codes, ranks, standardised
 from mine.statistics.conditional import FEW, TINY, Residuals, conditional_test
@@ -137,8 +137,8 @@ def _residuals(
     """For the test, where a needless term costs little and a missing one much: on all terms, with no shrinkage."""
     is_continuous, is_x = _are_continuous(columns), np.arange(columns.shape[1]) < split
     has_shape = np.array([len(np.unique(column)) > 2 for column in columns.round(9).T], bool)
-    bends = harmonics(ranks(given.numbers), range(1, 4))[:, : len(rows) // 10]
-    terms = np.hstack([given.lines, bends, fit.selection.clear, fit.selection.faint])
+    curves = bends(given.numbers, range(1, FEW))[:, : len(rows) // 10]
+    terms = np.hstack([given.lines, curves, fit.selection.clear, fit.selection.faint])
     basis = replace(finest, root=fit.basis.root).extended(terms)
     levels = basis.residuals(columns[rows])
     levels[:, levels.std(0) < TINY] = 0

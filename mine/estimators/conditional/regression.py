@@ -9,14 +9,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.fft import next_fast_len, rfft
 from scipy.linalg import qr
+from scipy.special import ndtr, ndtri
 
-from mine.statistics.columns import harmonics, leading, normal_scores, standardised
+from mine.statistics.columns import harmonics, leading, standardised
 from mine.statistics.conditional import TINY, sums_by
 
 CLEAR, FAINT = 22.0, 8.0  # a term's χ². The best of some 50,000 useless ones seldom reaches the first
 ROUNDS, TERMS_A_ROUND = 12, 8
 ROWS_A_TERM = 4
-MAX_KURTOSIS = 5  # above it a column is ranked, lest a few rows decide the fit
+MAX_KURTOSIS = 5  # above it a column's tails are pulled in, lest a few rows decide the fit
 WIDTH = 32  # columns that are modelled one by one. Of more, principal components are
 
 
@@ -76,7 +77,7 @@ def select_terms(basis: Basis, given: Regressors, targets: np.ndarray, *known: n
     places = _places(tamed(numbers))
     slopes = [np.tanh(12 * (places - middle)) for middle in np.arange(1, 8) / 8]
     atoms = np.hstack([numbers, numbers**2, harmonics(places, range(1, 11)), *slopes, given.indicators[:, :WIDTH]])
-    plain = np.hstack([np.ones((len(atoms), 1)), np.hstack([numbers, harmonics(places, range(2, 5))])[:, :WIDTH]])
+    plain = np.hstack([np.ones((len(atoms), 1)), numbers, harmonics(places, range(2, 5)), given.indicators])[:, :WIDTH]
     linear, terms, faint = basis.extended(given.lines), np.hstack([atoms[:, :0], *known]), atoms[:, :0]
     for _ in range(ROUNDS):
         model, count = linear.extended(terms), terms.shape[1]
@@ -141,11 +142,19 @@ def _places(columns: np.ndarray) -> np.ndarray:
     return (columns - columns.min(0)) / (np.ptp(columns, axis=0) + TINY**2)
 
 
-def tamed(columns: np.ndarray) -> np.ndarray:
-    """Standardised, and ranked first where the tails are heavy. Ranks are jagged, and so no choice for the others."""
-    plain = standardised(columns)
-    heavy = np.mean(np.square(plain**2), 0) > MAX_KURTOSIS
-    plain[:, heavy] = normal_scores(columns[:, heavy])
+def bends(columns: np.ndarray, orders: range) -> np.ndarray:
+    return harmonics(_places(tamed(columns)), orders)
+
+
+def tamed(columns: np.ndarray, max_kurtosis: float = MAX_KURTOSIS) -> np.ndarray:
+    """Standardised, and where the tails are heavy, mapped to normal scores along a broken line with few knots.
+
+    Plain ranks would be jagged, and in a rising series a row's rank gives its future away.
+    """
+    plain, scores = standardised(columns), np.linspace(-1, 1, 2 + round(len(columns) ** (1 / 3)))
+    shares = [0, *ndtr(scores[1:-1] * ndtri(1 - 1 / len(columns))), 1]
+    for at in np.flatnonzero(np.mean(np.square(plain**2), 0) > max_kurtosis):
+        plain[:, [at]] = standardised(np.interp(plain[:, [at]], np.quantile(plain[:, at], shares), scores))
     return plain
 
 
@@ -178,7 +187,7 @@ def backward(
     _, triangle, order = qr(terms, mode="raw", pivoting=True)
     kept = np.sort(order[: np.count_nonzero(triangle.diagonal() ** 2 > TINY**2 * len(terms))])
     duals = np.linalg.pinv(terms[:, kept]).T  # a value's product with each is that term's slope
-    while len(kept):
+    while len(kept) and aims.size:
         slopes = duals.T @ aims
         left = aims - terms[:, kept] @ slopes
         plain = np.square(duals).sum(0)[:, None] * (left.var(0) + TINY)
@@ -192,4 +201,4 @@ def backward(
         dropped = duals[:, [weakest := margins.argmin()]]
         duals = np.delete(duals - dropped @ (dropped.T @ duals) / np.square(dropped).sum(), weakest, 1)
         kept = np.delete(kept, weakest)
-    return kept, aims[:0]
+    return kept[:0], aims[:0]

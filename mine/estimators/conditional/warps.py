@@ -1,12 +1,11 @@
 """Maps of single columns under which `given` only shifts and scales them."""
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from mine.estimators.conditional.location_scale import fit_scale
-from mine.estimators.conditional.regression import CLEAR, FAINT, Basis
-from mine.statistics.columns import harmonics, ranks, standardised
-from mine.statistics.conditional import TINY
+from mine.estimators.conditional.regression import CLEAR, FAINT, Basis, bends, tamed
+from mine.statistics.columns import standardised
+from mine.statistics.conditional import FEW, TINY
 
 
 def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndarray) -> np.ndarray:
@@ -14,14 +13,12 @@ def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndar
 
     The mean is fitted on `pilot`. Both it and the scale may also bend with `index` (n, 1), a first fit of the column.
     """
-    bends = np.hstack([index, harmonics(ranks(index.round(9)), range(1, 5))])
-    mean, spread = pilot.extended(bends), Basis.of(np.zeros(len(rows), np.int64)).extended(bends)
+    curves = np.hstack([index.round(9), bends(index.round(9), range(1, FEW + 1))])
+    mean, spread = pilot.extended(curves), Basis.of(np.zeros(len(rows), np.int64)).extended(curves)
     plain, free = standardised(column), 1 - mean.leverage[:, 0]
     if mean.residuals(plain[rows]).std() < TINY or free.mean() < 0.25:
         return plain
-    scores = np.linspace(-1, 1, round(len(rows) ** (1 / 3))) * ndtri(1 - 1 / len(column))
-    knots = np.quantile(plain, [0, *ndtr(scores[1:-1]), 1])  # few, since the ranks themselves are jagged
-    warps = [(plain, 0.0), (standardised(np.interp(plain, knots, scores)), CLEAR)]  # with the χ² that each must gain
+    warps = [(plain, 0.0), (tamed(plain, 0), CLEAR)]  # with the χ² that each must gain
     if column.min() > 0:
         warps.append((standardised(np.log(column)), FAINT))
     distinct, counts = np.unique(plain[rows].round(12), return_index=True, return_counts=True)[1:]
