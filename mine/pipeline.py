@@ -16,21 +16,21 @@ from mine.data.splits import make_folds
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError
 from mine.estimators.base import Estimator, Split, make_estimator
+from mine.estimators.conditional.explain import Explained, explain
 from mine.estimators.cross_fit import Estimate, cross_fit
-from mine.estimators.difference import difference, terms, with_predictions
+from mine.estimators.difference import difference, terms
 from mine.estimators.pretrained import through_backbones
 from mine.estimators.routes import with_routes
 from mine.reporting.names import side_names
 from mine.result import Result
 from mine.statistics.best import Best, best_estimate
 from mine.statistics.blocks import Blocking
-from mine.statistics.conditional import ConditionalTest, conditional_test
+from mine.statistics.conditional import SPENT
 from mine.statistics.diagnostics import ScoreHistogram
 from mine.statistics.entropy import entropy_ceiling, normalized
 from mine.statistics.held_out import by_row
 from mine.statistics.inference import StandardError, rotation_p_value, units
 from mine.statistics.permutation import joined_p_value
-from mine.statistics.residuals import residuals
 from mine.statistics.warnings import scarcity
 from mine.training.checkpoints import Checkpoints
 from mine.training.isolation import plain_torch
@@ -55,8 +55,8 @@ def run(
     asked, splits, test = terms(pairs), _splits(pairs, settings), None
     if pairs.given is not None and settings.evaluation.model_given:
         with stop.at_once(ranks.is_first):
-            explained = residuals(pairs, settings.seed)
-            asked, test = terms(with_predictions(pairs, explained)), conditional_test(explained, pairs)
+            test = explain(pairs, settings.seed)
+            asked = terms(test.pairs)
 
     is_heavy = ranks.size > len(splits) and estimator.is_bound_by_arithmetic(asked[0])
     shares_batches = is_heavy if settings.parallel == "auto" else settings.parallel == "batches"
@@ -112,7 +112,7 @@ def _runtime(
 
 
 def _result(
-    whole: Estimate, test: ConditionalTest | None, pairs: Pairs, estimator: Estimator, seconds: float
+    whole: Estimate, test: Explained | None, pairs: Pairs, estimator: Estimator, seconds: float
 ) -> Result:
     part, settings = whole.less, estimator.settings
     pointwise, influence = (
@@ -124,7 +124,7 @@ def _result(
     ceiling = entropy_ceiling(pairs.x, pairs.y)
     mi, low, high = (min(value, np.inf if ceiling is None else ceiling) for value in (raw, *error.interval(raw)))
     if part:
-        p_value = test.joined_p_value(raw, error) if test else error.p_value(raw)
+        p_value = min(test.p_value, error.p_value(raw) / (1 - SPENT)) if test else error.p_value(raw)
     else:
         p_value = _p_value(whole, error.p_value(raw), pairs, settings)
     warnings = [*pairs.notices, *whole.warnings, *(test.warnings if test else ())]

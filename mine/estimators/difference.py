@@ -9,15 +9,11 @@ stands in for z in the larger, and that reads as information. So z comes with wh
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from mine.data.sample import combined
 from mine.data.tables import join
-from mine.data.variables import Pairs, Table, Variable
+from mine.data.variables import Pairs, Table
 from mine.errors import InputError, Notice
 from mine.estimators.cross_fit import Estimate
 from mine.health.summaries import joined
-from mine.statistics.residuals import Explained, Residuals
 from mine.training.runtime import Runtime
 
 _NO_GUARANTEE = (
@@ -30,37 +26,6 @@ _REWORDED = {
     "undertrained": "One of the two terms was still rising when training ended, so their difference is "
     "unreliable. Raise training.max_steps, or use a slower preset.",
 }
-
-
-def with_predictions(pairs: Pairs, found: Residuals) -> Pairs:
-    """`given` gains functions of itself, and loses the labels of groups, which no held-out group shares."""
-    given, groups = pairs.given, pairs.groups
-    assert given is not None
-    columns = [found.x.fitted, found.y.fitted]
-    if found.leverage.max() > 0.5 > found.leverage.min():  # a prediction from few rows lies closer to each
-        columns.append(found.leverage[:, None])
-    kept = [at for at, own in enumerate(given.codes.T) if groups is None or combined(own, groups).max() > own.max()]
-    given = replace(
-        given,
-        codes=given.codes[:, kept],
-        categorical_names=tuple(given.categorical_names[at] for at in kept),
-        categories=tuple(given.categories[at] for at in kept),
-    )
-    pairs = replace(pairs, given=join(given, _table(np.hstack(columns), "predicted")))
-    if pairs.time_gap is None:
-        return pairs
-    # A trend takes held-out rows beyond all that was trained on. To subtract a function of z changes no information.
-    return replace(pairs, x=_less_prediction(pairs.x, found.x), y=_less_prediction(pairs.y, found.y))
-
-
-def _less_prediction(side: Variable, found: Explained) -> Variable:
-    is_numbers = isinstance(side, Table) and side.numeric_names and not side.categorical_names
-    return _table(found.errors, "error") if is_numbers and found.errors is not None else side
-
-
-def _table(numbers: np.ndarray, name: str) -> Table:
-    names = tuple(f"{name}[{at}]" for at in range(numbers.shape[1]))
-    return Table(numbers, names, np.empty((len(numbers), 0), np.int64), (), (), input_names=names)
 
 
 def terms(pairs: Pairs) -> list[Pairs]:

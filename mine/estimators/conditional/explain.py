@@ -43,7 +43,7 @@ def explain(pairs: Pairs, seed: int) -> Explained:
     unit = np.arange(len(pairs)) if pairs.groups is None else pairs.groups
     deck = np.argsort(np.random.default_rng(seed).permutation(unit.max() + 1)[unit], kind="stable")
     parts = [np.sort(rows) for rows in np.array_split(deck, math.ceil(len(pairs) / ROWS_AT_ONCE))]
-    x, y, z = read(pairs.x, pairs.y, pairs.given)
+    x, y, z = read(pairs.x, pairs.y, pairs.given, asked=2)
     columns, split = np.hstack([x.columns, y.columns]), x.columns.shape[1]
     raw = np.hstack([x.numbers[:, x.normalised], y.numbers[:, y.normalised]])
     is_scaled = np.isin(np.arange(columns.shape[1]), np.r_[x.normalised, split + y.normalised])
@@ -84,12 +84,12 @@ def explain(pairs: Pairs, seed: int) -> Explained:
     return Explained(replaced(joined(fit.noise for fit in fits)), blurred, *test)
 
 
-def read(*variables: Variable) -> list[Side]:
-    """As matrices. Angles are taken relative to a column of the last variable."""
+def read(*variables: Variable, asked: int) -> list[Side]:
+    """As matrices. The variables after the first `asked` are given, and angles are taken relative to one of them."""
     parsed = [numbers_and_codes(variable, np.arange(len(variable))) for variable in variables]
     numbers, ends = np.hstack([block for block, _ in parsed]), np.cumsum([block.shape[1] for block, _ in parsed])
     free = np.flatnonzero(_are_continuous(numbers))
-    numbers[:, free] = unwrapped(numbers[:, free], np.flatnonzero(free >= ends[-2])[:WIDTH])
+    numbers[:, free] = unwrapped(numbers[:, free], np.count_nonzero(free < ends[asked - 1]))
     sides = []
     for variable, block, (_, codes) in zip(variables, np.split(numbers, ends[:-1], 1), parsed, strict=True):
         is_whole = isinstance(variable, Table) and not variable.backbone and block.shape[1] >= variable.numeric.shape[1]

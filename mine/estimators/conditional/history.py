@@ -12,8 +12,10 @@ from mine.statistics.conditional import FEW, TINY
 
 def needed_history(y: Table, past: list[Table], clock: np.ndarray) -> int:
     """`past` has y one step before, two steps before, and so on. Both y's level and its spread count."""
-    now, *older = (leading(side.columns, FEW) for side in read(y, *past[::-1]))
-    older, constant, history = older[::-1], Basis.of(np.zeros(len(y), np.int64)), 1
+    sides, constant = read(y, *past, asked=1), Basis.of(np.zeros(len(y), np.int64))
+    now, *older = (leading(side.columns, FEW) for side in sides)
+    # Of angles, the one that the others were taken relative to is needed. It alone kept its values.
+    history = 1 + int(np.argmax([(s.numbers == t.numeric[:]).all(0).sum() for s, t in zip(sides[1:], past, strict=True)]))
     curves = [np.hstack([bends(then, range(1, FEW + 1)), then * older[0][:, :1]]) for then in older]
     while history < len(past):
         near = standardised(np.hstack([clock, *older[:history]]))

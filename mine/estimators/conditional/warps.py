@@ -3,7 +3,7 @@
 import numpy as np
 
 from mine.estimators.conditional.location_scale import fit_scale
-from mine.estimators.conditional.regression import CLEAR, FAINT, Basis, bends, tamed
+from mine.estimators.conditional.regression import CLEAR, FAINT, WIDTH, Basis, bends, tamed
 from mine.statistics.columns import standardised
 from mine.statistics.conditional import FEW, TINY
 
@@ -11,6 +11,7 @@ from mine.statistics.conditional import FEW, TINY
 def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndarray) -> np.ndarray:
     """`column` (N, 1), its normal scores or its logarithm, whichever is likeliest on `rows`.
 
+    For noise of any density, the log likelihood is the warped column's entropy less the noise's, plus a constant.
     The mean is fitted on `pilot`. Both it and the scale may also bend with `index` (n, 1), a first fit of the column.
     """
     curves = np.hstack([index.round(9), bends(index.round(9), range(1, FEW + 1))])
@@ -21,14 +22,11 @@ def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndar
     warps = [(plain, 0.0), (tamed(plain, 0), CLEAR)]  # with the χ² that each must gain
     if column.min() > 0:
         warps.append((standardised(np.log(column)), FAINT))
-    distinct, counts = np.unique(plain[rows].round(12), return_index=True, return_counts=True)[1:]
     deviances = []
     for warped, penalty in warps:
-        slopes = np.diff(warped[rows][distinct, 0]) / np.diff(plain[rows][distinct, 0])
-        jacobian = np.average(np.log(np.maximum(slopes, TINY)), weights=counts[1:] + counts[:-1])
         left = mean.residuals(warped[rows]) / np.sqrt(np.maximum(free, TINY))[:, None]
         fixed, scaled = (_entropy((left / scale)[free > 0.25]) for scale in (1, fit_scale([spread], left)[0]))
-        deviances.append(2 * len(rows) * (min(fixed, scaled + CLEAR / len(rows)) - jacobian) + penalty)
+        deviances.append(2 * len(rows) * (min(fixed, scaled + CLEAR / len(rows)) - _entropy(warped[rows])) + penalty)
     return warps[int(np.argmin(deviances))][0]
 
 
@@ -39,20 +37,21 @@ def _entropy(values: np.ndarray) -> float:
     return float(np.log(padded[2 * reach :] - padded[: -2 * reach] + TINY * ordered.std()).mean())
 
 
-def unwrapped(columns: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """Angles, relative to one of the `references` (indices), if some column follows it across the ends of its range.
+def unwrapped(columns: np.ndarray, asked: int) -> np.ndarray:
+    """Angles, relative to a later column, if one of the first `asked` follows it across the ends of its range.
 
-    The columns of that range are taken to be angles. For each value of the reference, the map is one to one.
+    All columns of that range are taken to be angles. For each value of the reference, the map is one to one.
     """
     spans, best, found = np.ptp(columns, axis=0), 0.5, columns
-    for at in references:
-        alike = np.flatnonzero(np.abs(spans - spans[at]) < spans[at] / np.sqrt(len(columns)))
+    for at in range(asked, min(asked + WIDTH, len(spans))):
+        alike = np.flatnonzero(np.abs(spans - spans[at]) < spans[at] / np.sqrt(len(columns)))[: 2 * WIDTH]
         period, others = spans[alike].max() * (1 + 2 / len(columns)), alike[alike != at]
         differences = columns[:, others] - columns[:, [at]]
         relative = _wrapped(differences, period)
         loose = np.minimum(differences.std(0), _wrapped(columns[:, others], period).std(0))
-        if (ratio := np.min((relative.std(0) + TINY * period) / (loose + TINY * period), initial=1)) < best:
-            best, found = ratio * 0.9, columns.copy()  # of references that do alike, the first
+        ratios = (relative.std(0) + TINY * period) / (loose + TINY * period)
+        if (ratio := ratios[others < asked].min(initial=1)) < best:
+            best, found = ratio, columns.copy()
             found[:, others] = relative
     return found
 
