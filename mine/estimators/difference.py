@@ -3,7 +3,7 @@
     I(x; y | z) = I(x, z; y) - I(z; y) = I(x; y, z) - I(x; z)
 
 Both terms use the same splits, so most of their noise cancels. If the smaller term misses some of what z tells, x
-stands in for z in the larger, and that reads as information. So z comes with what it predicts of x and of y.
+stands in for z in the larger, and that reads as information. So `conditional/` first takes out what z explains.
 """
 
 from collections.abc import Callable, Sequence

@@ -49,7 +49,7 @@ def explain(pairs: Pairs, seed: int) -> Explained:
     is_scaled = np.isin(np.arange(columns.shape[1]), np.r_[x.normalised, split + y.normalised])
     fits, tested, stretch = [], [], math.isqrt(len(pairs)) if pairs.time_gap and pairs.groups is None else 1
     for rows in parts:
-        given, basis, finest = regressors(z, pairs, rows, columns[rows])
+        given, basis, finest = _regressors(z, pairs, rows, columns[rows])
         pilot = select_terms(basis, given, before := columns[rows])
         if not fits:  # all parts get the same warps
             model = basis.extended(given.lines, pilot.clear)
@@ -76,11 +76,11 @@ def explain(pairs: Pairs, seed: int) -> Explained:
 
     *arrays, terms = zip(*tested, strict=True)
     found = Residuals(*map(joined, arrays), terms=np.sum(terms, 0))
-    is_complete = all(fit.selection.is_complete for fit in fits) and z.is_whole and given.lines.shape[1] < len(rows) // 2
-    space = np.hstack([standardised(ranks(z.numbers)), indicators(z.codes)])
+    is_complete = all(fit.selection.is_complete for fit in fits) and given.lines.shape[1] < len(rows) // 2
+    is_complete &= z.is_whole and min(x.numbers.shape[1], y.numbers.shape[1]) <= WIDTH
+    space = leading(np.hstack([standardised(ranks(z.numbers)), indicators(z.codes)]), 2 * FEW)
     predictions = joined(_predictions(fit, columns[rows], pairs, rows) for fit, rows in zip(fits, parts, strict=True))
-    reduced = _reduced(pairs, z, predictions, found.leverage)
-    test = conditional_test(found, pairs, leading(space, 2 * FEW), is_complete and min(x.numbers.shape[1], y.numbers.shape[1]) <= WIDTH)
+    reduced, test = _reduced(pairs, z, predictions, found.leverage), conditional_test(found, pairs, space, is_complete)
     return Explained(replaced(joined(fit.noise for fit in fits)), blurred, *test)
 
 
@@ -104,7 +104,7 @@ def _are_continuous(columns: np.ndarray) -> np.ndarray:
     return np.array([np.unique_counts(column).counts.max() < MAX_TIED * len(column) for column in columns.T], bool)
 
 
-def regressors(z: Side, pairs: Pairs, rows: np.ndarray, targets: np.ndarray) -> tuple[Regressors, Basis, Basis]:
+def _regressors(z: Side, pairs: Pairs, rows: np.ndarray, targets: np.ndarray) -> tuple[Regressors, Basis, Basis]:
     """Also the classes to model with, and the finest there are. A number's values serve if no curve does as well."""
     numbers, codes, groups = z.numbers[rows], z.codes[rows], None if pairs.groups is None else pairs.groups[rows]
     labels = [np.zeros(len(rows)), *codes.T, *(column for column in numbers.T if _names_classes(column, groups))]
@@ -196,7 +196,7 @@ def _reduced(pairs: Pairs, z: Side, predictions: np.ndarray, leverage: np.ndarra
         numeric = [name != CLOCK and (groups is None or not _names_classes(values, groups)) for name, values in named]
         shared = [groups is None or combined(label, groups).max() > label.max() for label in z.codes.T]
         given = _kept(given, z.numbers, np.array(numeric + shared, bool))
-    found = leading(np.pad(predictions, ((0, 0), (0, FEW))), FEW)
+    found = leading(np.pad(predictions, ((0, 0), (0, FEW))), FEW)  # padded, so that few columns are merged too
     found = found[:, found.var(0) > 1 / CLEAR]
     if leverage.max() > 0.5 > leverage.min():  # a row that is alone in its class has no residual on either side
         found = np.hstack([found, leverage])

@@ -15,7 +15,8 @@ def needed_history(y: Table, past: list[Table], clock: np.ndarray) -> int:
     sides, constant = read(y, *past, asked=1), Basis.of(np.zeros(len(y), np.int64))
     now, *older = (leading(side.columns, FEW) for side in sides)
     # Of angles, the one that the others were taken relative to is needed. It alone kept its values.
-    history = 1 + int(np.argmax([(s.numbers == t.numeric[:]).all(0).sum() for s, t in zip(sides[1:], past, strict=True)]))
+    same = [(side.numbers == then.numeric[:]).all(0).sum() for side, then in zip(sides[1:], past, strict=True)]
+    history = 1 + int(np.argmax(same))
     curves = [np.hstack([bends(then, range(1, FEW + 1)), then * older[0][:, :1]]) for then in older]
     while history < len(past):
         near = standardised(np.hstack([clock, *older[:history]]))

@@ -193,9 +193,9 @@ def backward(
         plain = np.square(duals).sum(0)[:, None] * (left.var(0) + TINY)
         at = np.arange(len(kept)), (slopes**2 / plain).argmax(1)
         errors = duals * left[:, at[1]]
-        by_row, by_unit, by_step = (np.square(e).sum(0) for e in (errors, sums_by(given.units, errors), np.diff(errors.T).T))
-        long_run = by_row * (4 * by_row / (by_step + TINY**4) - 1) * given.in_time  # as for an AR(1)
-        margins = slopes[at] ** 2 / np.max([plain[at], by_row, by_unit, long_run], 0) / least[kept]
+        by_row, by_unit = np.square(errors).sum(0), np.square(sums_by(given.units, errors)).sum(0)
+        long_run = by_row * (4 * by_row / (np.square(np.diff(errors.T)).sum(1) + TINY**4) - 1)  # as for an AR(1)
+        margins = slopes[at] ** 2 / np.max([plain[at], by_row, by_unit, long_run * given.in_time], 0) / least[kept]
         if margins.min() * (free - len(kept)) > len(aims):
             return kept, slopes**2 / plain
         dropped = duals[:, [weakest := margins.argmin()]]

@@ -19,7 +19,7 @@ def best_warp(column: np.ndarray, rows: np.ndarray, pilot: Basis, index: np.ndar
     plain, free = standardised(column), 1 - mean.leverage[:, 0]
     if mean.residuals(plain[rows]).std() < TINY or free.mean() < 0.25:
         return plain
-    warps = [(plain, 0.0), (tamed(plain, 0), CLEAR)]  # with the χ² that each must gain
+    warps = [(plain, 0.0), (tamed(plain, 0), 2 * CLEAR)]  # with the χ² that each must gain
     if column.min() > 0:
         warps.append((standardised(np.log(column)), FAINT))
     deviances = []
