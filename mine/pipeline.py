@@ -111,9 +111,7 @@ def _runtime(
     )
 
 
-def _result(
-    whole: Estimate, test: Explained | None, pairs: Pairs, estimator: Estimator, seconds: float
-) -> Result:
+def _result(whole: Estimate, test: Explained | None, pairs: Pairs, estimator: Estimator, seconds: float) -> Result:
     part, settings = whole.less, estimator.settings
     pointwise, influence = (
         by_row(whole.folds, name) - (by_row(part.folds, name) if part else 0) for name in ("pointwise", "influence")

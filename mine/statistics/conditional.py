@@ -41,7 +41,9 @@ def sums_by(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
     return csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1))).T @ values
 
 
-def conditional_test(found: Residuals, pairs: Pairs, space: np.ndarray, is_complete: bool) -> tuple[float, list[Notice]]:
+def conditional_test(
+    found: Residuals, pairs: Pairs, space: np.ndarray, is_complete: bool
+) -> tuple[float, list[Notice]]:
     """`space` (N, d) places the rows in `given`, and `is_complete` says that the model ran out of terms to add.
 
     Straight links get half of the level. Curved ones, and those that change sign with `given`, share the rest.

@@ -13,7 +13,16 @@ from mine.data.tables import join, with_numbers
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import Notice
 from mine.estimators.conditional.location_scale import LocationScale, fit_location_scale
-from mine.estimators.conditional.regression import CLEAR, ROWS_A_TERM, WIDTH, Basis, Regressors, bends, select_terms, tamed
+from mine.estimators.conditional.regression import (
+    CLEAR,
+    ROWS_A_TERM,
+    WIDTH,
+    Basis,
+    Regressors,
+    bends,
+    select_terms,
+    tamed,
+)
 from mine.estimators.conditional.warps import best_warp, unwrapped
 from mine.statistics.columns import harmonics, indicators, leading, numbers_and_codes, ranks, standardised
 from mine.statistics.conditional import FEW, TINY, Residuals, conditional_test
@@ -47,7 +56,8 @@ def explain(pairs: Pairs, seed: int) -> Explained:
     columns, split = np.hstack([x.columns, y.columns]), x.columns.shape[1]
     raw = np.hstack([x.numbers[:, x.normalised], y.numbers[:, y.normalised]])
     is_scaled = np.isin(np.arange(columns.shape[1]), np.r_[x.normalised, split + y.normalised])
-    fits, tested, stretch = [], [], math.isqrt(len(pairs)) if pairs.time_gap and pairs.groups is None else 1
+    fits: list[LocationScale] = []
+    tested, stretch = [], math.isqrt(len(pairs)) if pairs.time_gap and pairs.groups is None else 1
     for rows in parts:
         given, basis, finest = _regressors(z, pairs, rows, columns[rows])
         pilot = select_terms(basis, given, before := columns[rows])
@@ -75,7 +85,7 @@ def explain(pairs: Pairs, seed: int) -> Explained:
         return replaced(joined(f.blurred(keys[rows].argsort(stable=True)) for f, rows in zip(fits, parts, strict=True)))
 
     *arrays, terms = zip(*tested, strict=True)
-    found = Residuals(*map(joined, arrays), terms=np.sum(terms, 0))
+    found = Residuals._make([*map(joined, arrays), np.sum(terms, 0)])
     is_complete = all(fit.selection.is_complete for fit in fits) and given.lines.shape[1] < len(rows) // 2
     is_complete &= z.is_whole and min(x.numbers.shape[1], y.numbers.shape[1]) <= WIDTH
     space = leading(np.hstack([standardised(ranks(z.numbers)), indicators(z.codes)]), 2 * FEW)
@@ -89,7 +99,7 @@ def read(*variables: Variable, asked: int) -> list[Side]:
     parsed = [numbers_and_codes(variable, np.arange(len(variable))) for variable in variables]
     numbers, ends = np.hstack([block for block, _ in parsed]), np.cumsum([block.shape[1] for block, _ in parsed])
     free = np.flatnonzero(_are_continuous(numbers))
-    numbers[:, free] = unwrapped(numbers[:, free], np.count_nonzero(free < ends[asked - 1]))
+    numbers[:, free] = unwrapped(numbers[:, free], int(np.sum(free < ends[asked - 1])))
     sides = []
     for variable, block, (_, codes) in zip(variables, np.split(numbers, ends[:-1], 1), parsed, strict=True):
         is_whole = isinstance(variable, Table) and not variable.backbone and block.shape[1] >= variable.numeric.shape[1]
@@ -149,8 +159,8 @@ def _residuals(
     curved = select_terms(finest, given, np.hstack(shapes))
     needed = *np.split(fit.selection.needed, [split], 1), *np.split(curved.needed, [len(shapes[0].T)], 1)
     of_shapes, counts = finest.extended(terms, curved.clear, curved.faint), [side.any(1).sum() for side in needed]
-    left = levels[:, is_x], levels[:, ~is_x], *map(of_shapes.residuals, shapes)
-    return Residuals(*left, basis.leverage, terms=np.reshape(counts, (2, 2)))
+    x_shapes, y_shapes = map(of_shapes.residuals, shapes)
+    return Residuals(levels[:, is_x], levels[:, ~is_x], x_shapes, y_shapes, basis.leverage, np.reshape(counts, (2, 2)))
 
 
 def _replaced(variable: Variable, side: Side, noise: np.ndarray, left: Callable[[np.ndarray], np.ndarray]) -> Variable:

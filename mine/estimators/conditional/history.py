@@ -5,7 +5,16 @@ import numpy as np
 from mine.data.variables import Table
 from mine.estimators.conditional.explain import read
 from mine.estimators.conditional.location_scale import log_sizes
-from mine.estimators.conditional.regression import CLEAR, FAINT, Basis, Regressors, backward, bends, forward, select_terms
+from mine.estimators.conditional.regression import (
+    CLEAR,
+    FAINT,
+    Basis,
+    Regressors,
+    backward,
+    bends,
+    forward,
+    select_terms,
+)
 from mine.statistics.columns import leading, standardised
 from mine.statistics.conditional import FEW, TINY
 
