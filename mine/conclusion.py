@@ -7,22 +7,24 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
-from mine.data.variables import Pairs, Table
+from mine.data.variables import Pairs
 from mine.errors import GradientHealthError
 from mine.estimators.base import Estimate
+from mine.estimators.conditional.explain import Explained
+from mine.estimators.cross_fit import is_constant
 from mine.estimators.limits import row_values
 from mine.health.summaries import joined
 from mine.reporting.names import side_names
 from mine.result import Result
 from mine.statistics.best import Bracket, best_of
 from mine.statistics.bound import by_row
-from mine.statistics.conditional import ConditionalTest
+from mine.statistics.conditional import SPENT
 from mine.statistics.diagnostics import ScoreHistogram
 from mine.statistics.entropy import entropy_ceiling, normalized, true_entropy
 from mine.statistics.inference import StandardError, rotation_p_value, units
 from mine.statistics.permutation import joined_p_value
 from mine.statistics.verdict import agreed, best_range, hidden
-from mine.statistics.warnings import scarcity, shortfall
+from mine.statistics.warnings import SLIGHT, scarcity, shortfall
 
 _NOT_FINITE = (
     "The trained critic gave NaN on held-out rows. Look for extreme values in the data, or for an operation in your "
@@ -31,7 +33,12 @@ _NOT_FINITE = (
 
 
 def conclude(
-    pairs: Pairs, terms: Sequence[Sequence[Estimate]], test: ConditionalTest | None, was_checked: bool, seed: int
+    pairs: Pairs,
+    terms: Sequence[Sequence[Estimate]],
+    explained: Explained | None,
+    blur: Bracket | None,
+    was_checked: bool,
+    seed: int,
 ) -> Result:
     """`terms` are the estimates of the information, and with `given` also those of what is subtracted from it.
 
@@ -45,23 +52,26 @@ def conclude(
     if not np.isfinite(pointwise).all():
         raise GradientHealthError("non_finite", _NOT_FINITE)
     raw, error = float(pointwise.mean()), StandardError(influence, unit)
-    is_constant = any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y))
-    p_value = test.joined_p_value(raw, error) if test else _p_value(first, error.p_value(raw), pairs, seed)
+    if explained:  # a difference may be slightly too high
+        p_value = min(explained.p_value, error.p_value(raw - SLIGHT / 2) / (1 - SPENT))
+    else:
+        p_value = _p_value(first, error.p_value(raw), pairs, seed)
     ceiling = entropy_ceiling(pairs.x, pairs.y)
-    interval = (0.0, 0.0) if is_constant else agreed(raw, error.reach, p_value, rows)
+    interval = (0.0, 0.0) if is_constant(pairs) else agreed(raw, error.reach, p_value, rows)
     mi, low, high = (min(value, math.inf if ceiling is None else ceiling) for value in (raw, *interval))
 
-    warnings = [*pairs.notices, *first.warned(firsts[-1].warnings).warnings, *(test.warnings if test else ())]
+    warnings = [*pairs.notices, *first.warned(firsts[-1].warnings).warnings, *(explained.warnings if explained else ())]
     warnings += scarcity(error.effective_units, rows)
     best, best_interval = None, None
     if was_checked or not first.is_bound:
         found = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term]) for term in terms])
+        found = found.unblurred(blur, unit) if blur else found
         columns = sum(row_values(side) for side in (pairs.x, pairs.y))
-        unseen = 0.0 if is_constant else hidden(columns, rows, error.effective_units)
+        unseen = 0.0 if is_constant(pairs) else hidden(columns, rows, error.effective_units)
         ceilings = true_entropy(pairs.x, pairs.y, unit)
         best, best_interval = best_range(found, found.reach(unit), p_value, rows, unseen, ceilings)
         warnings += shortfall(
-            mi if first.is_bound and not test else best, best, found.doubt * math.isinf(best_interval[1])
+            mi if first.is_bound and not explained else best, best, found.doubt * math.isinf(best_interval[1])
         )
 
     gaussian = [float(np.mean(term.gaussian_mi)) if term.gaussian_mi else math.nan for term in firsts]
@@ -73,7 +83,7 @@ def conclude(
         best_interval=best_interval,
         warnings=warnings,
         rows=rows,
-        conditional=test is not None,
+        conditional=explained is not None,
         is_bound=first.is_bound,
         gaussian_mi=None if np.isnan(gaussian).any() else gaussian[0] - sum(gaussian[1:]),
         label_entropy=ceiling,
@@ -82,11 +92,11 @@ def conclude(
         names=side_names(pairs),
         fold_estimates=[float(pointwise[fold.rows].mean()) for fold in first.folds],
         steps=sum(sum(term.curves.steps[-1:]) for term in firsts),
-        health=joined([term.health for term in firsts]) if test else first.health,
+        health=joined([term.health for term in firsts]) if explained else first.health,
         curves=first.curves,
         scores=ScoreHistogram.of(by_row(first.folds, "pointwise", rows), by_row(first.folds, "mismatched", rows)),
         pointwise=pd.Series(pointwise, pd.Index(pairs.source_rows, name="row"), name="pointwise_mi").sort_index(),
-        critic=None if test else first.critic,
+        critic=None if explained else first.critic,
         winners=list(first.winners),
     )
 

@@ -11,18 +11,20 @@ from mine.cluster.ranks import ALONE, Ranks
 from mine.cluster.signals import stop
 from mine.conclusion import conclude
 from mine.config.settings import Settings
+from mine.data.arrange import arranged
+from mine.data.clusters import suspected_groups
 from mine.data.splits import make_folds
 from mine.data.variables import Pairs
 from mine.estimators.base import Estimator, Split
 from mine.estimators.chosen import estimators_of
-from mine.estimators.cross_fit import estimates_of
-from mine.estimators.difference import terms, with_predictions
-from mine.estimators.pretrained import through_backbones
+from mine.estimators.conditional.difference import blur, estimates_of_terms, terms
+from mine.estimators.conditional.explain import explain
+from mine.estimators.pretrained import describe_backbones, through_backbones
+from mine.reporting.summary import SIGNIFICANCE
 from mine.result import Result
 from mine.statistics.blocks import Blocking
-from mine.statistics.conditional import conditional_test
 from mine.statistics.inference import units
-from mine.statistics.residuals import residuals
+from mine.statistics.warnings import possible_subjects
 from mine.training.checkpoints import Checkpoints
 from mine.training.isolation import plain_torch
 from mine.training.runtime import Runtime, math_mode
@@ -43,23 +45,21 @@ def run(
     estimators, device = estimators_of(settings), local_device(settings)
     for estimator in estimators:
         estimator.check(pairs)
+    with stop.at_once(ranks.is_first):
+        pairs = arranged(pairs)
+        clusters = suspected_groups(pairs)
     pairs = through_backbones(pairs, settings, ranks, checkpoints)
-    asked, splits, test = [pairs], _splits(pairs, settings), None
-    if pairs.given is not None:
-        with stop.at_once(ranks.is_first):
-            explained = residuals(pairs, settings.seed)
-            asked, test = terms(with_predictions(pairs, explained)), conditional_test(explained, pairs)
+    runtime = _runtime(settings, ranks, _shares_batches(settings, ranks, estimators[0], pairs), logger, checkpoints)
 
-    runtime = _runtime(
-        settings, ranks, _shares_batches(settings, ranks, estimators[0], asked[0], splits), logger, checkpoints
-    )
     # No TF32 outside training: sharp scores are small differences of large products.
-    with plain_torch(device), math_mode(device, tf32=False):
-        runtimes = [runtime, runtime.for_later_fit("given", prefix="given_")]
-        found = [estimates_of(estimators, term, splits, its) for term, its in zip(asked, runtimes, strict=False)]
+    with plain_torch(device), math_mode(device, tf32=False), stop.at_once(ranks.is_first):
+        result = _answer(pairs, estimators, settings, runtime)
+        if clusters is not None and result.p_value < SIGNIFICANCE:
+            later = runtime.for_later_fit("subjects", prefix="subjects_")
+            grouped = _answer(replace(pairs, groups=clusters), estimators[:1], settings, later)
+            result.warnings.append(possible_subjects(int(clusters.max()) + 1, result.mi, grouped.mi, grouped.p_value))
     if not ranks.is_first:
         return None
-    result = conclude(pairs, found, test, len(estimators) > 1, settings.seed)
     return replace(
         result,
         pointwise=result.pointwise if settings.evaluation.pointwise else None,
@@ -72,7 +72,16 @@ def run(
 
 
 def describe_estimator(pairs: Pairs, settings: Settings) -> str:
-    return estimators_of(settings)[0].describe(terms(pairs)[0])
+    first, backbones = estimators_of(settings)[0], describe_backbones(settings)
+    return backbones or first.describe(terms(pairs)[0])
+
+
+def _answer(pairs: Pairs, estimators: Sequence[Estimator], settings: Settings, runtime: Runtime) -> Result:
+    splits = _splits(pairs, settings)
+    explained = explain(pairs, settings.seed) if pairs.given is not None else None
+    found = estimates_of_terms(estimators, explained.pairs if explained else pairs, splits, runtime)
+    lost = blur(explained, found[0][0], splits, runtime) if explained and explained.p_value < SIGNIFICANCE else None
+    return conclude(pairs, found, explained, lost, len(estimators) > 1, settings.seed)
 
 
 def _splits(pairs: Pairs, settings: Settings) -> list[Split]:
@@ -87,10 +96,10 @@ def _splits(pairs: Pairs, settings: Settings) -> list[Split]:
     ]
 
 
-def _shares_batches(settings: Settings, ranks: Ranks, first: Estimator, pairs: Pairs, splits: Sequence[Split]) -> bool:
+def _shares_batches(settings: Settings, ranks: Ranks, first: Estimator, pairs: Pairs) -> bool:
     """Whether all devices train each split together, rather than a share of the splits each."""
     if settings.parallel == "auto":
-        return ranks.size > len(splits) and first.is_bound_by_arithmetic(pairs)
+        return ranks.size > settings.training.folds and first.is_bound_by_arithmetic(pairs)
     return settings.parallel == "batches"
 
 

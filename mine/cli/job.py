@@ -20,7 +20,7 @@ from mine.config.compose import validate
 from mine.config.settings import Settings
 from mine.data.settings import DataSettings, FileData, TaskData
 from mine.errors import Interrupted
-from mine.jobs.folder import is_finished
+from mine.jobs.folder import as_first_asked, is_finished
 from mine.tracking.commands import dashboard_command
 from mine.tracking.origin import Origin, runs_from
 
@@ -49,7 +49,7 @@ def work(
     """Do a job, and return its exit code. For many devices, this starts processes that call it with their `rank`."""
     is_first = not rank
     try:
-        settings = validate(config)
+        settings = as_first_asked(validate(config))
         if rank is None:
             local_ranks = own_ranks(settings.devices, settings.num_nodes)
             if not _is_alone(settings):

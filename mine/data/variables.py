@@ -104,6 +104,7 @@ class Pairs:
     true_mi: float | None = None  # nats, for built-in tasks
     encodings: tuple[tuple[str, str], ...] = ()  # each text file's path, and the encoding that it was read in
     named: tuple[str, ...] = ()  # the columns that the user asked for by name
+    clock: np.ndarray | None = None  # (N, 1): each row's time, if what follows time is to be given as well
     declared_independent: bool = False  # so that no dependence between the rows is looked for
 
     def __len__(self) -> int:

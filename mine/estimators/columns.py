@@ -118,13 +118,20 @@ class ColumnMap:
 
     @classmethod
     def fit(
-        cls, table: Table, rows: np.ndarray, whole: tuple[int, ...] = (), values: Tensor | None = None, cuts: tuple[tuple[int, Tensor], ...] = ()
+        cls,
+        table: Table,
+        rows: np.ndarray,
+        whole: tuple[int, ...] = (),
+        values: Tensor | None = None,
+        cuts: tuple[tuple[int, Tensor], ...] = (),
     ) -> tuple[Self, Columns]:
         """The map, and what it gives for these rows."""
         cells = _with_whole_numbers(Cells.of(table, rows), whole, values)
         normal_map = NormalScores.fit(cells.numbers)
         normal = normal_map(cells.numbers)
-        fitted = cls(normal_map, NormalScores.fit(_squared_length(normal)), class_counts(table), whole, values, cuts=cuts)
+        fitted = cls(
+            normal_map, NormalScores.fit(_squared_length(normal)), class_counts(table), whole, values, cuts=cuts
+        )
         return fitted, fitted._complete(cells, normal)
 
     @property

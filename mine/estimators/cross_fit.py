@@ -24,7 +24,7 @@ def estimates_of(
     estimators: Sequence[Estimator], pairs: Pairs, splits: Sequence[Split], runtime: Runtime
 ) -> list[Estimate]:
     """The first estimator's, and those of the others that were worth their time."""
-    if any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y)):
+    if is_constant(pairs):
         return [Estimate([FoldScores.of_rows(s.test, np.zeros(len(s.test))) for s in splits], gaussian_mi=[0.0])]
     first, others = _cross_fit(estimators[0], pairs, splits, runtime), []
     for estimator in estimators[1:]:
@@ -40,6 +40,11 @@ def estimates_of(
         if other.health:
             first = replace(first, health=first.health | {"second_opinion": other.health}).warned(_symptoms(other))
     return [first, *others]
+
+
+def is_constant(pairs: Pairs) -> bool:
+    """Whether a side is, and so tells nothing."""
+    return any(isinstance(side, Table) and side.is_constant for side in (pairs.x, pairs.y))
 
 
 def _cross_fit(estimator: Estimator, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Estimate:

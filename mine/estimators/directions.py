@@ -64,7 +64,9 @@ def find_directions(side: Columns, targets: Tensor) -> Directions:
         return Directions(None, torch.eye(width, int(width == 1), dtype=torch.float64), 0.0)
     raw, normal = standardises.exactly(side.raw[:SEARCHED_ROWS]), side.normal[:SEARCHED_ROWS].double()
     found = [Directions(standardises, *_pursue(raw, targets, rows))]
-    if functional.cosine_similarity(raw, normal, dim=0).min() < 1 - 1 / math.sqrt(rows):  # some column is far from normal
+    if functional.cosine_similarity(raw, normal, dim=0).min() < 1 - 1 / math.sqrt(
+        rows
+    ):  # some column is far from normal
         found.append(Directions(None, *_pursue(normal, targets, rows)))
     return max(found, key=lambda directions: directions.information)
 

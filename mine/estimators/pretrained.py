@@ -63,6 +63,15 @@ def _journal_path(checkpoints: Checkpoints, side: str) -> Path:
     return checkpoints.path.with_name(f"backbone-{side}.pass")
 
 
+def describe_backbones(settings: Settings) -> str:
+    """Empty if there is none."""
+    choices = {side: getattr(settings.encoder, side) for side in settings.data.backbone_sides}
+    return " ".join(
+        f"Encoder for {side}: {choice.pretrained} ({'fine-tuned' if choice.finetune else 'frozen'}, then GeM)."
+        for side, choice in choices.items()
+    )
+
+
 def with_revisions(fingerprint: str, encoder: EncoderSettings) -> str:
     """A backbone's weights are input too: a checkpoint means nothing on top of other ones."""
     revisions = [resolve(choice.pretrained)[1] for choice in (encoder.x, encoder.y) if choice.pretrained]

@@ -13,6 +13,8 @@ from typing import Any
 from filelock import BaseFileLock, Timeout
 
 from mine import locks
+from mine.config.questions import Transfer
+from mine.config.settings import Settings
 from mine.errors import InputError
 from mine.files import write_atomically
 from mine.storage.job import FORMAT, Job
@@ -99,6 +101,15 @@ def is_finished(path: Path) -> bool:
     if job is not None and (path / TABLE_FILE).exists():
         return _is_table_complete(path)
     return job is not None and job.finished and (path / "result.json").exists()
+
+
+def as_first_asked(settings: Settings) -> Settings:
+    """A history that is left to be chosen is the one that the output folder's answers were given, if it names one."""
+    job = _read_job(Path(settings.output_dir).expanduser()) if settings.output_dir else None
+    if not (job and isinstance(settings.question, Transfer) and settings.question.history is None):
+        return settings
+    question = settings.question.model_copy(update={"history": job.config["question"].get("history")})
+    return settings.model_copy(update={"question": question})
 
 
 def stored_fingerprint(path: Path) -> str | None:

@@ -74,9 +74,7 @@ class Answers:
 
     @property
     def _has_best_guess(self) -> bool:
-        return {result.best_estimate is not None and not result.conditional for result in self.results.values()} == {
-            True
-        }
+        return {result.best_estimate is not None for result in self.results.values()} == {True}
 
     def __repr__(self) -> str:
         answered, failed = (self.table[self.table["error"].ne("") == flag] for flag in (False, True))

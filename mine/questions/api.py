@@ -15,6 +15,7 @@ from mine.data.convert import whole
 from mine.data.load import make_inputs
 from mine.data.sources import Selection
 from mine.errors import InputError
+from mine.jobs.folder import as_first_asked
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.planning import plan
@@ -81,7 +82,7 @@ def transfer_entropy(
     of these times, and so does the time itself. The rest is as in `scan_lags`.
     """
     settings = settings_of(overrides, seed, keywords, kind="transfer", history=history, **_lag_keys(lags))
-    return _answer(x, y, given, groups, settings, keywords)
+    return _answer(x, y, given, groups, as_first_asked(settings), keywords)
 
 
 def select(

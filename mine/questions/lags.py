@@ -20,7 +20,7 @@ from mine.data.tables import join, with_numbers
 from mine.data.timeline import Timeline, check_distinct, read_times
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
-from mine.estimators.conditional.explain import CLOCK, ROWS_AT_ONCE
+from mine.estimators.conditional.explain import ROWS_AT_ONCE
 from mine.estimators.conditional.history import needed_history
 from mine.estimators.conditional.regression import WIDTH
 from mine.io.limits import MIN_ROWS
@@ -148,7 +148,8 @@ def _transferred(
         whole,
         x=_cleaned(take_rows(whole.x, then), "x"),
         y=_cleaned(take_rows(whole.y, now), "y"),
-        given=reduce(join, [*parts, Table(clock[now], (CLOCK,), np.empty((len(now), 0), np.int64), (), ())]),
+        given=reduce(join, parts),
+        clock=clock[now],
         groups=None if whole.groups is None else np.unique(whole.groups[now], return_inverse=True)[1],
         source_rows=whole.source_rows[now],
     )

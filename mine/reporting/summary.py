@@ -38,8 +38,6 @@ def headline(record: dict[str, Any]) -> str:
     name = "Conditional mutual information" if record["conditional"] else "Mutual information"
     if not is_bound(record):
         name += f" (by estimator={record['estimator']}, no guarantee)"
-    elif record["conditional"]:
-        name += " (a difference of bounds)"
     value = f"{_nats(mi)} nats ({_nats(mi / math.log(2))} bits)"
     words = reading(mi, record["p_value"], [warning["code"] for warning in record["warnings"]], record["conditional"])
     if words in (NONE_FOUND, TOO_LITTLE):
@@ -53,8 +51,7 @@ def is_bound(record: dict[str, Any]) -> bool:
 
 
 def has_best_guess(record: dict[str, Any]) -> bool:
-    """With `given` it only repeats `mi`."""
-    return record.get("best_estimate") is not None and not record["conditional"]
+    return record.get("best_estimate") is not None
 
 
 def span(low: float, high: float | None) -> str:

@@ -7,6 +7,7 @@ would reach with rows enough: for a model of fixed size halfway, as in Akaike's 
     range = [value,  estimate + bias + what no model drew],  widened by the sampling noise
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,6 +37,15 @@ class Bracket(NamedTuple):
         """Of a difference. The rows are the same, so most of their noise cancels."""
         value, estimate, top = self.value - other.estimate, self.estimate - other.estimate, self.top - other.value
         return Bracket(value, estimate, top, self.influence - other.influence, self.doubt or other.doubt)
+
+    def unblurred(self, lost: "Bracket", units: np.ndarray) -> "Bracket":
+        """As it would be with no blur, if as much blur again costs `lost`. Blur adds to exp(-2 I), the noise's share."""
+        reach = lost.reach(units)
+        likely, most = (-math.expm1(2 * max(0.0, lost.value + side * reach / 2)) + 1 for side in (-1, 0))
+        estimate = self.estimate - math.log(max(likely, math.exp(-4 * abs(lost.value)))) / 2
+        if most <= 0:
+            return self._replace(estimate=estimate, doubt="The rows are too few to learn what `given` does sharply")
+        return self._replace(estimate=estimate, top=max(estimate, self.top - math.log(most) / 2))
 
 
 def bracket(

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from scipy.special import ndtri
+import torch
 from scipy.stats import rankdata
 
 from mine.data.stores import View, chunks
 from mine.data.variables import Table, Variable, store_of
+from mine.transforms import MAX_FEATURES, harmonics
 
-MAX_COLUMNS = 512  # of numbers, and of one column's classes
 MAX_VALUES = 2**24  # which leaves fewer columns of very many rows
 
 
@@ -26,16 +26,18 @@ def numbers_and_codes(variable: Variable, rows: np.ndarray) -> tuple[np.ndarray,
     return numbers, codes
 
 
-def indicators(codes: np.ndarray) -> np.ndarray:
+def common_classes(codes: np.ndarray) -> np.ndarray:
     """(n, C) -> (n, classes): 1 where a row is of that class. Of very many classes, the commonest."""
     most = _most_columns(codes.size)
-    common = [np.argsort(-np.bincount(own), kind="stable")[: min(len(np.unique(own)), most)] for own in codes.T]
-    parts = [own[:, None] == classes for own, classes in zip(codes.T, common, strict=True)]
+    common = [
+        np.argsort(-np.bincount(column), kind="stable")[: min(len(np.unique(column)), most)] for column in codes.T
+    ]
+    parts = [column[:, None] == classes for column, classes in zip(codes.T, common, strict=True)]
     return np.hstack([np.empty((len(codes), 0)), *parts])
 
 
 def _most_columns(rows: int) -> int:
-    return int(np.clip(MAX_VALUES // max(1, rows), 16, MAX_COLUMNS))
+    return int(np.clip(MAX_VALUES // max(1, rows), 16, MAX_FEATURES))
 
 
 def standardised(columns: np.ndarray) -> np.ndarray:
@@ -51,13 +53,9 @@ def ranks(columns: np.ndarray) -> np.ndarray:
     return (rankdata(columns, axis=0) - 0.5) / len(columns) if columns.size else columns
 
 
-def harmonics(ranked: np.ndarray, orders: range) -> np.ndarray:
-    """cos(kπu) of all columns u, for one order k after another."""
-    return np.hstack([np.cos(order * np.pi * ranked) for order in orders])
-
-
-def normal_scores(columns: np.ndarray) -> np.ndarray:
-    return standardised(ndtri(ranks(columns)))
+def waves(ranked: np.ndarray, orders: range) -> np.ndarray:
+    """The harmonics of all columns, for one order after another."""
+    return harmonics(torch.from_numpy(ranked)[:, None], torch.tensor(orders)[:, None].double()).flatten(1).numpy()
 
 
 def leading(columns: np.ndarray, count: int) -> np.ndarray:

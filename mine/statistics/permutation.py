@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from scipy.stats import rankdata
 
 from mine.data.variables import Pairs, Variable
-from mine.statistics.columns import indicators, leading, numbers_and_codes, ranks, standardised
+from mine.statistics.columns import common_classes, leading, numbers_and_codes, ranks, standardised
 
 PERMUTATIONS = 1999
 WEIGHTS = np.array([0.5, 1.0, 0.5])  # distance covariance sees both monotone and curved links, so it leads
@@ -67,7 +67,7 @@ def _orders(pairs: Pairs, rng: np.random.Generator) -> np.ndarray:
 
 def _features(variable: Variable, rows: int) -> list[np.ndarray]:
     numbers, codes = numbers_and_codes(variable, np.arange(rows))
-    classes = indicators(codes)
+    classes = common_classes(codes)
     ranked, plain = (np.hstack([standardised(own), classes]) for own in (ranks(numbers), numbers))
     marks = np.linspace(0, rows - 1, min(rows, LANDMARKS)).astype(np.int64)
     distance, length = cdist(plain, plain[marks]), np.linalg.norm(plain, axis=1)

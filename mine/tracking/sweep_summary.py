@@ -26,7 +26,7 @@ def summarise(runs: Sequence[Run], title: str, folder: Path) -> str:
     table = table.fillna({"best_interval_high": math.inf})
     answered, lines = table[table["error"] == ""], []
     if len(answered):
-        has_best_guess = bool((answered["best_estimate"].notna() & ~answered["conditional"]).all())
+        has_best_guess = bool(answered["best_estimate"].notna().all())
         draw(answered.reset_index(drop=True), title, SIGNIFICANCE, has_best_guess).savefig(folder / "sweep.png")
         lines = [*table_lines(answered, has_best_guess), ""]
     lines += [wrapped(f"{name}: {error}") for name, error in table[["question", "error"]].to_numpy() if error]

@@ -24,7 +24,7 @@ from mine.estimators.conditional.regression import (
     tamed,
 )
 from mine.estimators.conditional.warps import best_warp, unwrapped
-from mine.statistics.columns import harmonics, indicators, leading, numbers_and_codes, ranks, standardised
+from mine.statistics.columns import common_classes, leading, numbers_and_codes, ranks, standardised, waves
 from mine.statistics.conditional import FEW, TINY, Residuals, conditional_test
 
 MAX_TIED = 0.1  # the commonest value's share, above which a residual would mostly show the fit
@@ -49,6 +49,8 @@ class Side(NamedTuple):
 
 def explain(pairs: Pairs, seed: int) -> Explained:
     assert pairs.given is not None
+    if pairs.clock is not None:
+        pairs = replace(pairs, given=join(pairs.given, Table(pairs.clock, (CLOCK,), pairs.given.codes[:, :0], (), ())))
     unit = np.arange(len(pairs)) if pairs.groups is None else pairs.groups
     deck = np.argsort(np.random.default_rng(seed).permutation(unit.max() + 1)[unit], kind="stable")
     parts = [np.sort(rows) for rows in np.array_split(deck, math.ceil(len(pairs) / ROWS_AT_ONCE))]
@@ -88,7 +90,7 @@ def explain(pairs: Pairs, seed: int) -> Explained:
     found = Residuals._make([*map(joined, arrays), np.sum(terms, 0)])
     is_complete = all(fit.selection.is_complete for fit in fits) and given.lines.shape[1] < len(rows) // 2
     is_complete &= z.is_whole and min(x.numbers.shape[1], y.numbers.shape[1]) <= WIDTH
-    space = leading(np.hstack([standardised(ranks(z.numbers)), indicators(z.codes)]), 2 * FEW)
+    space = leading(np.hstack([standardised(ranks(z.numbers)), common_classes(z.codes)]), 2 * FEW)
     predictions = joined(_predictions(fit, columns[rows], pairs, rows) for fit, rows in zip(fits, parts, strict=True))
     reduced, test = _reduced(pairs, z, predictions, found.leverage), conditional_test(found, pairs, space, is_complete)
     return Explained(replaced(joined(fit.noise for fit in fits)), blurred, *test)
@@ -105,7 +107,7 @@ def read(*variables: Variable, asked: int) -> list[Side]:
         is_whole = isinstance(variable, Table) and not variable.backbone and block.shape[1] >= variable.numeric.shape[1]
         is_narrow = is_whole and block.shape[1] <= WIDTH
         plain = leading(tamed(block), WIDTH if is_narrow else WIDTH // 2)
-        columns = standardised(np.hstack([plain, leading(standardised(indicators(codes)), WIDTH // 2)]))
+        columns = standardised(np.hstack([plain, leading(standardised(common_classes(codes)), WIDTH // 2)]))
         sides.append(Side(block, codes, is_whole, columns, np.flatnonzero(_are_continuous(block) & is_narrow)))
     return sides
 
@@ -121,10 +123,10 @@ def _regressors(z: Side, pairs: Pairs, rows: np.ndarray, targets: np.ndarray) ->
     bases = [Basis.of(np.unique_inverse(label).inverse_indices) for label in labels]
     sizes, in_time = [basis.classes.max() for basis in bases], pairs.time_gap is not None
     coarse, finest = np.argmax(sizes[: 1 + codes.shape[1]]), np.argmax(sizes)
-    others = indicators(codes[:, np.arange(codes.shape[1]) + 1 != finest])
+    others = common_classes(codes[:, np.arange(codes.shape[1]) + 1 != finest])
     lines = standardised(leading(np.hstack([standardised(numbers), others]), len(rows) // 2))
     units = np.arange(len(rows)) // (math.isqrt(len(rows)) if in_time else 1) if groups is None else groups
-    given = Regressors(numbers, indicators(codes), lines, units, in_time)
+    given = Regressors(numbers, common_classes(codes), lines, units, in_time)
     if coarse != finest and groups is None:
         terms = select_terms(bases[coarse], given, targets).clear
         smooth, free = (bases[at].extended(lines, terms).residuals(targets).var(0) + TINY**2 for at in (coarse, finest))
@@ -155,7 +157,7 @@ def _residuals(
     ranked = ranks(np.where(is_continuous, levels / basis.root / fit.scale, columns[rows]).round(9))
     levels[:, is_continuous] = basis.residuals(tamed(levels[:, is_continuous]) / basis.root)
     shaped = [ranked[:, has_shape & side] for side in (is_x, ~is_x)]
-    shapes = [standardised(harmonics(side, range(2, 2 + max(1, 6 // max(1, side.shape[1]))))) for side in shaped]
+    shapes = [standardised(waves(side, range(2, 2 + max(1, 6 // max(1, side.shape[1]))))) for side in shaped]
     curved = select_terms(finest, given, np.hstack(shapes))
     needed = *np.split(fit.selection.needed, [split], 1), *np.split(curved.needed, [len(shapes[0].T)], 1)
     of_shapes, counts = finest.extended(terms, curved.clear, curved.faint), [side.any(1).sum() for side in needed]

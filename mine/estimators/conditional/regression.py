@@ -11,7 +11,7 @@ from scipy.fft import next_fast_len, rfft
 from scipy.linalg import qr
 from scipy.special import ndtr, ndtri
 
-from mine.statistics.columns import harmonics, leading, standardised
+from mine.statistics.columns import leading, standardised, waves
 from mine.statistics.conditional import TINY, sums_by
 
 CLEAR, FAINT = 22.0, 8.0  # a term's χ². The best of some 50,000 useless ones seldom reaches the first
@@ -76,8 +76,8 @@ def select_terms(basis: Basis, given: Regressors, targets: np.ndarray, *known: n
         numbers = np.hstack([standardised(leading(numbers @ np.linalg.lstsq(numbers, targets)[0], 1)), numbers])
     places = _places(tamed(numbers))
     slopes = [np.tanh(12 * (places - middle)) for middle in np.arange(1, 8) / 8]
-    atoms = np.hstack([numbers, numbers**2, harmonics(places, range(1, 11)), *slopes, given.indicators[:, :WIDTH]])
-    plain = np.hstack([np.ones((len(atoms), 1)), numbers, harmonics(places, range(2, 5)), given.indicators])[:, :WIDTH]
+    atoms = np.hstack([numbers, numbers**2, waves(places, range(1, 11)), *slopes, given.indicators[:, :WIDTH]])
+    plain = np.hstack([np.ones((len(atoms), 1)), numbers, waves(places, range(2, 5)), given.indicators])[:, :WIDTH]
     linear, terms, faint = basis.extended(given.lines), np.hstack([atoms[:, :0], *known]), atoms[:, :0]
     for _ in range(ROUNDS):
         model, count = linear.extended(terms), terms.shape[1]
@@ -143,7 +143,7 @@ def _places(columns: np.ndarray) -> np.ndarray:
 
 
 def bends(columns: np.ndarray, orders: range) -> np.ndarray:
-    return harmonics(_places(tamed(columns)), orders)
+    return waves(_places(tamed(columns)), orders)
 
 
 def tamed(columns: np.ndarray, max_kurtosis: float = MAX_KURTOSIS) -> np.ndarray:

@@ -75,8 +75,6 @@ def choose_kind(variable: Variable, choice: "EncoderChoice", side: str) -> Kind:
 
 
 def describe_encoder(variable: Variable, choice: "EncoderChoice", side: str) -> str:
-    if backbone := backbone_of(variable):
-        return f"{backbone.name} ({'frozen' if backbone.learning_rate is None else 'fine-tuned'}, then GeM)"
     return _WORDS[choose_kind(variable, choice, side)] if isinstance(choice, str) else _name_of(choice)
 
 
