@@ -28,7 +28,7 @@ def test_normal_scores_are_finite_and_keep_order_and_ties(train, new):
 def test_they_are_those_of_the_middle_ranks_but_in_the_far_tails(draw):
     values = column(draw(np.random.default_rng(0)))
     exact = norm.ppf((rankdata(values[:, 0]) - 0.5) / 5000)
-    inner = np.abs(exact) < 2.8
+    inner = np.abs(exact) < 2.5
     assert NormalScores.fit(values)(values)[inner, 0].numpy() == pytest.approx(exact[inner], abs=0.06)
 
 

@@ -90,7 +90,10 @@ def fit_stack(models: Sequence[Sequence[ScoreBlock]], units: np.ndarray, trainin
     starts = [np.r_[slopes, _offset(pieces, slopes)] for slopes in alone]
     bounds = [_tangent(start, pieces, limits)[0] for start in starts]
     unit = units[np.concatenate([block.rows for block in models[0]])]
-    rows = len(unit) / max(_design_effect(np.clip(pieces.true @ one[:-1] + one[-1], *limits), unit) for one in starts)
+    each = [np.clip(pieces.true @ start[:-1] + start[-1], *limits) for start in starts]
+    # The evidence is that of the independent rows or, for a high bound, of the few negatives that carry its sum.
+    noise = max(_design_effect(true, unit) for true in each) / len(unit) + np.exp(each[np.argmax(bounds)]).mean() / scores.count
+    rows = 1 / noise
     expected = softmax(rows * np.array([*bounds, 0.0]))[:-1] @ alone
 
     scale = np.r_[1 / np.maximum(pieces.true.std(0), 1), 1.0]  # a model may be too sure by any factor

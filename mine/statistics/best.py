@@ -39,7 +39,7 @@ class Bracket(NamedTuple):
         return Bracket(value, estimate, top, self.influence - other.influence, self.doubt or other.doubt)
 
     def unblurred(self, lost: "Bracket", units: np.ndarray) -> "Bracket":
-        """As it would be with no blur, if as much blur again costs `lost`. Blur adds to exp(-2 I), the noise's share."""
+        """With no blur, if as much blur again costs `lost`. Blur adds to exp(-2 I), which is the share of noise."""
         reach = lost.reach(units)
         likely, most = (-math.expm1(2 * max(0.0, lost.value + side * reach / 2)) + 1 for side in (-1, 0))
         estimate = self.estimate - math.log(max(likely, math.exp(-4 * abs(lost.value)))) / 2

@@ -125,7 +125,7 @@ class Critic(NetworkEstimator):
             winners=[combination.name for combination in combinations],
         )
         by_member = [fold.log_partition for fold, split in zip(found.folds, splits, strict=True) for _ in split.members]
-        saved = [combination.for_saving(nats) for combination, nats in zip(combinations, by_member, strict=True)]
+        saved = [packing.as_loaded(combination.for_saving(nats)) for combination, nats in zip(combinations, by_member, strict=True)]
         part = FittedPart.of(trained.critic, architecture, [side.maps for side in inputs], saved, modules)
         return replace(found, critic=FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]))
 
@@ -172,7 +172,8 @@ class Critic(NetworkEstimator):
             with runtime.checkpoints.must_fit():
                 all_inputs(maps.x, x.variable, split.test[:1]), all_inputs(maps.y, y.variable, split.test[:1])
             return maps
-        return fit_preprocessing(x, y, folds, split.blocking, self.preprocess, self.architecture == "residual")
+        maps = fit_preprocessing(x, y, folds, split.blocking, self.preprocess, self.architecture == "residual")
+        return packing.as_loaded(maps)
 
     def _train(
         self,

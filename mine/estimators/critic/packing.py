@@ -3,6 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from mine.estimators import columns, features, stacking
@@ -44,6 +45,11 @@ _KINDS: dict[str, type] = {
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 
 
+def as_loaded(value: Any) -> Any:
+    """Laid out in memory as it will be after loading, so that both round alike."""
+    return unpack(*packed(value))
+
+
 def packed(value: Any) -> tuple[Any, dict[str, Tensor]]:
     """The arguments of `unpack`."""
     tensors: dict[str, Tensor] = {}
@@ -54,7 +60,7 @@ def pack(value: Any, tensors: dict[str, Tensor]) -> Any:
     """Plain values, in which each tensor is replaced by its new name in `tensors`."""
     if isinstance(value, Tensor):
         name = f"tensor.{len(tensors)}"
-        tensors[name] = value
+        tensors[name] = value.clone(memory_format=torch.contiguous_format)
         return {"tensor": name}
     if is_dataclass(value):
         packed = {field.name: pack(getattr(value, field.name), tensors) for field in fields(value)}
