@@ -1,7 +1,6 @@
 """From the estimators' held-out scores to a result: the number, its interval, the test and the best estimate."""
 
 import math
-from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -10,11 +9,13 @@ import pandas as pd
 from mine.data.variables import Pairs
 from mine.errors import GradientHealthError
 from mine.estimators.base import Estimate
+from mine.estimators.conditional.difference import Terms
 from mine.estimators.conditional.explain import Explained
 from mine.estimators.cross_fit import is_constant
 from mine.estimators.limits import row_values
 from mine.health.summaries import joined
 from mine.reporting.names import side_names
+from mine.reporting.summary import SIGNIFICANCE
 from mine.result import Result
 from mine.statistics.best import Bracket, best_of
 from mine.statistics.bound import by_row
@@ -32,18 +33,9 @@ _NOT_FINITE = (
 )
 
 
-def conclude(
-    pairs: Pairs,
-    terms: Sequence[Sequence[Estimate]],
-    explained: Explained | None,
-    blur: Bracket | None,
-    was_checked: bool,
-    seed: int,
-) -> Result:
-    """`terms` are the estimates of the information, and with `given` also those of what is subtracted from it.
-
-    The first of each gives `mi`. A bound that nothing `was_checked` against gets no best estimate.
-    """
+def conclude(pairs: Pairs, found: Terms, explained: Explained | None, was_checked: bool, seed: int) -> Result:
+    """The first estimate of each term gives `mi`. A bound that nothing `was_checked` against gets no best estimate."""
+    terms = [term for term in (found.larger, found.smaller) if term]
     firsts, unit, rows = [estimates[0] for estimates in terms], units(pairs), len(pairs)
     first = firsts[0]
     pointwise, influence = (
@@ -64,14 +56,14 @@ def conclude(
     warnings += scarcity(error.effective_units, rows)
     best, best_interval = None, None
     if was_checked or not first.is_bound:
-        found = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term]) for term in terms])
-        found = found.unblurred(blur, unit) if blur else found
+        truth = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term]) for term in terms])
+        truth = truth.unblurred(found.blur, unit) if found.blur and p_value < SIGNIFICANCE else truth
         columns = sum(row_values(side) for side in (pairs.x, pairs.y))
         unseen = 0.0 if is_constant(pairs) else hidden(columns, rows, error.effective_units)
         ceilings = true_entropy(pairs.x, pairs.y, unit)
-        best, best_interval = best_range(found, found.reach(unit), p_value, rows, unseen, ceilings)
+        best, best_interval = best_range(truth, truth.reach(unit), p_value, rows, unseen, ceilings)
         warnings += shortfall(
-            mi if first.is_bound and not explained else best, best, found.doubt * math.isinf(best_interval[1])
+            mi if first.is_bound and not explained else best, best, truth.doubt * math.isinf(best_interval[1])
         )
 
     gaussian = [float(np.mean(term.gaussian_mi)) if term.gaussian_mi else math.nan for term in firsts]

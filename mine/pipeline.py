@@ -13,12 +13,14 @@ from mine.conclusion import conclude
 from mine.config.settings import Settings
 from mine.data.arrange import arranged
 from mine.data.clusters import suspected_groups
+from mine.data.dependence import measure_gap
 from mine.data.splits import make_folds
 from mine.data.variables import Pairs
 from mine.estimators.base import Estimator, Split
 from mine.estimators.chosen import estimators_of
-from mine.estimators.conditional.difference import blur, estimates_of_terms, terms
+from mine.estimators.conditional.difference import Terms, conditional_terms, terms
 from mine.estimators.conditional.explain import explain
+from mine.estimators.cross_fit import estimates_of
 from mine.estimators.pretrained import describe_backbones, through_backbones
 from mine.reporting.summary import SIGNIFICANCE
 from mine.result import Result
@@ -77,11 +79,14 @@ def describe_estimator(pairs: Pairs, settings: Settings) -> str:
 
 
 def _answer(pairs: Pairs, estimators: Sequence[Estimator], settings: Settings, runtime: Runtime) -> Result:
-    splits = _splits(pairs, settings)
-    explained = explain(pairs, settings.seed) if pairs.given is not None else None
-    found = estimates_of_terms(estimators, explained.pairs if explained else pairs, splits, runtime)
-    lost = blur(explained, found[0][0], splits, runtime) if explained and explained.p_value < SIGNIFICANCE else None
-    return conclude(pairs, found, explained, lost, len(estimators) > 1, settings.seed)
+    if pairs.given is None:
+        found = Terms(estimates_of(estimators, pairs, _splits(pairs, settings), runtime))
+        return conclude(pairs, found, None, len(estimators) > 1, settings.seed)
+    explained = explain(pairs, settings.seed)
+    if pairs.time_gap and settings.data.time_gap is None:  # without its trend and season, a series forgets sooner
+        pairs = replace(pairs, time_gap=min(pairs.time_gap, measure_gap(explained.pairs)))
+    found = conditional_terms(estimators, explained, _splits(pairs, settings), runtime)
+    return conclude(pairs, found, explained, len(estimators) > 1, settings.seed)
 
 
 def _splits(pairs: Pairs, settings: Settings) -> list[Split]:

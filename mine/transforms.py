@@ -76,7 +76,9 @@ def between_rows(ordered: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     is_constant = lowest == highest
     padded = torch.cat([2 * lowest - second - 1.0 * is_constant, ordered, 2 * highest - last_but_one + is_constant], 1)
     # At a known place in its gap, a knot would give away both neighbours. Only the rows themselves tell the seed.
-    places = np.random.default_rng(zlib.crc32(ordered.numpy().tobytes())).uniform(0.48, 0.52, (len(ordered), rows + 1))
+    places = np.random.default_rng(zlib.crc32((ordered + 0.0).numpy().tobytes())).uniform(
+        0.48, 0.52, (len(ordered), rows + 1)
+    )
     return padded.gather(1, below).lerp(padded.gather(1, below + 1), torch.from_numpy(places).gather(1, below)), below
 
 

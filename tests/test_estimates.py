@@ -195,7 +195,7 @@ def test_conditional_information(direct):
     result = fast(z + a, z + b + direct * a, given=z)
     assert result.mi == pytest.approx(np.log(1 + direct**2) / 2, abs=0.03)
     assert (result.p_value < 0.05) == bool(direct)
-    assert "difference of bounds" in str(result).splitlines()[0]
+    assert result.best_interval[0] <= np.log(1 + direct**2) / 2 < result.best_interval[1]
 
 
 def test_conditioning_on_a_label_finds_nothing_that_is_not_there():

@@ -18,6 +18,7 @@ import mine
 from tests.end_to_end.processes import CHECKOUT, Train, mlflow_client, mlflow_runs, recorded, result, statuses
 
 RELEASES = sorted((Path(__file__).parent / "formats").glob("v*"))
+EVERY_KIND = [path for path in (Path(__file__).parent / "formats").iterdir() if (path / "runs/in-check").exists()]
 MARK = -123.0
 
 
@@ -30,8 +31,8 @@ def job(stored, name):
     return json.loads((stored / "runs.json").read_text())[name]
 
 
-def run_again(stored, name):
-    return Train(stored, *job(stored, name)["arguments"], f"output_dir=runs/{name}").ends_with(0)
+def run_again(stored, name, *more):
+    return Train(stored, *job(stored, name)["arguments"], *more, f"output_dir=runs/{name}").ends_with(0)
 
 
 def contents(folder):
@@ -89,42 +90,78 @@ def test_a_finished_folder_shows_its_stored_result(stored):
     assert contents(folder) == before
 
 
-@pytest.mark.parametrize(
-    "name", ["in-first-fit", "in-correction", "screen", "given", pytest.param("two-devices", marks=pytest.mark.slow)]
-)
-def test_an_unfinished_folder_resumes(stored, name):
-    assert_resumes(stored, name)
+@pytest.mark.parametrize("stored", EVERY_KIND, indirect=True, ids=lambda release: release.name)
+def test_every_kind_of_finished_job_shows_its_stored_answers(stored):
+    for folder in sorted(stored.glob("runs/finished-*")):
+        before = contents(folder)
+        output = run_again(stored, folder.name)
+        assert "stored result" in output
+        assert all(f"{result(path.parent)['mi']:z.3f}"[:-1] in output for path in folder.rglob("result.json"))
+        assert contents(folder) == before
 
 
 @pytest.mark.parametrize("stored", RELEASES[1:], indirect=True, ids=lambda release: release.name)
-def test_a_density_fit_and_a_selection_resume(stored):
-    """Version 1 had neither."""
-    assert_resumes(stored, "density")
+@pytest.mark.parametrize(
+    "name", ["in-first-fit", "in-correction", "screen", pytest.param("two-devices", marks=pytest.mark.slow)]
+)
+def test_a_checkpoint_that_holds_its_preprocessing_resumes_from_its_step(stored, name):
+    assert goes_on(stored, name) == "resumed"
+
+
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [
+        *((RELEASES[0], name) for name in ("in-first-fit", "in-correction", "screen", "given")),
+        *((release, name) for release in RELEASES[1:] for name in ("given", "density")),
+        *((release, name) for release in EVERY_KIND for name in ("in-check", "in-transfer")),
+    ],
+    indirect=["stored"],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_any_other_unfinished_folder_goes_on(stored, name):
+    goes_on(stored, name)
+
+
+def test_weights_that_were_trained_on_other_splits_start_again(tmp_path):
+    stored = shutil.copytree(RELEASES[-1], tmp_path / "stored")
+    record = json.loads((path := stored / "runs/in-first-fit/job.json").read_text())
+    record["config"]["seed"] = 1
+    path.write_text(json.dumps(record))
+    assert goes_on(stored, "in-first-fit", "seed=1") == "started again"
+
+
+@pytest.mark.parametrize("stored", RELEASES[1:], indirect=True, ids=lambda release: release.name)
+def test_a_selection_keeps_its_picks(stored):
     assert run_again(stored, "select").count("as stored") == 2
 
 
-def assert_resumes(stored, name):
+def goes_on(stored, name, *more):
+    """Each fit goes on from its step, or else starts again, says so, and leaves its checkpoint."""
     folder, released = stored / "runs" / name, job(stored, name)
     answered = {path: path.read_bytes() for path in folder.rglob("result.json")}
     stopped = (folder / released["stopped_in"]).parents[1]
-    saved = {path.stem: mark_curves(path) for path in stopped.glob("checkpoints/*.ckpt")}
-    logged = recorded(stopped, "metrics")
-    run_again(stored, name)
+    saved = {path: mark_curves(path) for path in stopped.glob("checkpoints/*.ckpt")}
+    marked, logged = {path: path.read_bytes() for path in saved}, recorded(stopped, "metrics")
+    output = run_again(stored, name, *more)
 
-    curves, first = result(stopped)["curves"], saved["fit"]
-    assert {key: curves[key][: len(first["steps"])] for key in first} == first
-    assert curves["training"].count(MARK) == len(saved.keys() - {"given"})
-    if "given" in saved:  # a result holds the curves of the first bound alone
-        assert MARK in last_curves(stopped / "checkpoints" / "given.ckpt")["training"]
-    for part, expected in released["results"].items():
-        assert result(folder / part)["mi"] == pytest.approx(expected["mi"], abs=0.04)
-    # The weights came back too: the first validation after the stop is where the release's was.
-    expected = released["results"][str(stopped.relative_to(folder))]["curves"]
-    after = min(max(np.flatnonzero(np.array(curves["training"]) == MARK)) + 1, len(expected["steps"]) - 1)
-    assert curves["validation"][after] == pytest.approx(expected["validation"][after], abs=0.03)
+    curves, first = result(stopped)["curves"], saved[stopped / "checkpoints" / "fit.ckpt"]
+    has_resumed = MARK in curves["training"]
+    if has_resumed:
+        assert {key: curves[key][: len(first["steps"])] for key in first} == first
+        # The weights came back too: the first validation after the stop is where the release's was.
+        expected = released["results"][str(stopped.relative_to(folder))]["curves"]
+        after = min(max(np.flatnonzero(np.array(curves["training"]) == MARK)) + 1, len(expected["steps"]) - 1)
+        assert curves["validation"][after] == pytest.approx(expected["validation"][after], abs=0.03)
+    else:
+        assert "starts again" in output
+        assert (stopped / "checkpoints" / "fit.ckpt").read_bytes() == marked[stopped / "checkpoints" / "fit.ckpt"]
+    assert all(MARK in last_curves(path)["training"] for path in saved)
+    for part, expected in released["results"].items():  # today's method may find more
+        assert expected["mi"] - 0.04 < result(folder / part)["mi"] < expected["mi"] + (0.04 if has_resumed else 0.3)
     assert all(path.read_bytes() == content for path, content in answered.items())
     assert recorded(stopped, "metrics")[: len(logged)] == logged
     assert statuses(stopped) == ["RUNNING", "KILLED", "RUNNING", "FINISHED"]
+    return "resumed" if has_resumed else "started again"
 
 
 def last_curves(checkpoint):
@@ -141,7 +178,9 @@ def test_the_records_can_be_sent(stored):
     runs = {folder: by_record[header["id"]] for folder, header in headers.items()}
     assert len(sent) == len(runs) == len(list(stored.rglob("record.jsonl")))
     assert all(run.info.run_name == headers[folder]["run_name"] for folder, run in runs.items())
-    assert {folder for folder, run in runs.items() if run.info.status != "KILLED"} == {"finished", "000-site"}
+    assert {folder for folder, run in runs.items() if run.info.status != "KILLED"} == {
+        path.parent.name for path in stored.rglob("job.json") if json.loads(path.read_text())["finished"]
+    }
     assert runs["001-a"].data.tags["mlflow.parentRunId"] == runs["screen"].info.run_id
     folder, run, client = stored / "runs" / "finished", runs["finished"], mlflow_client(stored)
     assert (run.info.status, run.data.metrics["mi"]) == ("FINISHED", result(folder)["mi"])

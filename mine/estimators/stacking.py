@@ -24,7 +24,7 @@ from mine.statistics.inference import StandardError
 
 KNOTS = (0.1, 0.5, 0.9)  # quantiles of a model's scores of true pairs
 SLOPE_SPREAD = 0.3  # the standard deviation of a slope, before the validation rows are seen
-MAX_SHARE = 0.2  # of the partition sum, that any one mismatched pair may add
+MAX_SHARE = 0.5  # of the partition sum, that any one mismatched pair may add
 NEGATIVES = 2**14  # that the fit sees: so many of the highest, and as many of the rest
 
 
@@ -91,10 +91,14 @@ def fit_stack(models: Sequence[Sequence[ScoreBlock]], units: np.ndarray, trainin
     bounds = [_tangent(start, pieces, limits)[0] for start in starts]
     unit = units[np.concatenate([block.rows for block in models[0]])]
     each = [np.clip(pieces.true @ start[:-1] + start[-1], *limits) for start in starts]
+    together, apart = (
+        np.array([StandardError(true, of).reach for true in each]) for of in (unit, np.arange(len(unit)))
+    )
+    luck = np.sqrt(np.maximum(together**2 - apart**2, 0))  # that few subjects, or few stretches of time, add
     # The evidence is that of the independent rows or, for a high bound, of the few negatives that carry its sum.
-    noise = max(_design_effect(true, unit) for true in each) / len(unit) + np.exp(each[np.argmax(bounds)]).mean() / scores.count
-    rows = 1 / noise
-    expected = softmax(rows * np.array([*bounds, 0.0]))[:-1] @ alone
+    design_effect = 1 + np.square(luck / (apart + 1e-12)).max()
+    rows = 1 / (design_effect / len(unit) + np.exp(each[np.argmax(bounds)]).mean() / scores.count)
+    expected = softmax(rows * np.r_[bounds - luck, 0.0])[:-1] @ alone
 
     scale = np.r_[1 / np.maximum(pieces.true.std(0), 1), 1.0]  # a model may be too sure by any factor
 
@@ -130,12 +134,6 @@ def _pieces(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """(n, K) and (K, P) -> (n, K × P): what each slope multiplies."""
     lows = np.hstack([np.full((len(knots), 1), -np.inf), knots[:, :-1]])
     return (scores[:, :, None].clip(lows, knots) - np.hstack([knots[:, :1], knots[:, :-1]])).reshape(len(scores), -1)
-
-
-def _design_effect(scores: np.ndarray, unit: np.ndarray) -> float:
-    """How many of these rows are worth one independent row."""
-    apart = StandardError(scores, np.arange(len(scores))).error
-    return max(1.0, (StandardError(scores, unit).error / apart) ** 2) if apart else 1.0
 
 
 def _sample(models: Sequence[Sequence[ScoreBlock]]) -> _Pairs:

@@ -40,12 +40,11 @@ class Bracket(NamedTuple):
 
     def unblurred(self, lost: "Bracket", units: np.ndarray) -> "Bracket":
         """With no blur, if as much blur again costs `lost`. Blur adds to exp(-2 I), which is the share of noise."""
-        reach = lost.reach(units)
-        likely, most = (-math.expm1(2 * max(0.0, lost.value + side * reach / 2)) + 1 for side in (-1, 0))
-        estimate = self.estimate - math.log(max(likely, math.exp(-4 * abs(lost.value)))) / 2
-        if most <= 0:
+        likely, most = (max(0.0, lost.value + side * lost.reach(units) / 2) for side in (-1, 0))
+        estimate, kept = self.estimate + likely, 2 - math.exp(2 * most)
+        if kept <= 0:
             return self._replace(estimate=estimate, doubt="The rows are too few to learn what `given` does sharply")
-        return self._replace(estimate=estimate, top=max(estimate, self.top - math.log(most) / 2))
+        return self._replace(estimate=estimate, top=max(estimate, self.top - math.log(kept) / 2))
 
 
 def bracket(

@@ -23,6 +23,8 @@ TINY = ["preset=fast", "accelerator=cpu", "encoder.hidden=[8]", "critic.features
 TINY += ["training.max_steps=120", "training.patience=240", "training.validate_every=10", "evaluation.negatives=256"]
 TABLE = [*TINY, "data=file", "data.path=table.csv", "data.y=[y]"]
 UNCORRECTED = [*TABLE, "critic.correction=[]", "training.max_steps=60"]
+SHORT = [*UNCORRECTED, "training.max_steps=30", "training.folds=2", "data.path=sharp.csv"]
+TRANSFER = ["question=transfer", "data.x=[a]", "question.last=2"]
 RUNS = {  # the arguments, and the checkpoint in which the run is stopped
     "finished": ([*TABLE, "data.x=[a,site]", "evaluation.pointwise=true"], None),
     "in-first-fit": ([*TABLE, "data.x=[a,site]"], "checkpoints/fit.ckpt"),
@@ -32,6 +34,14 @@ RUNS = {  # the arguments, and the checkpoint in which the run is stopped
     "select": ([*UNCORRECTED, "question=select", "question.count=2"], "000-a/checkpoints/fit.ckpt"),
     "density": ([*UNCORRECTED, "data.x=[a,site]", "estimator=density", "estimator.hidden=[8]"], "checkpoints/fit.ckpt"),
     "two-devices": ([*UNCORRECTED, "data.x=[a,site]", "devices=2"], "checkpoints/fit.ckpt"),
+    "in-check": ([*SHORT, "data.y=[sharp]", "data.x=[a]", "estimator.hidden=[8]"], "checkpoints/fit-density.ckpt"),
+    "in-transfer": ([*SHORT, *TRANSFER], "001-lag_2/checkpoints/fit.ckpt"),
+    "finished-given": ([*SHORT, "data.x=[a]", "data.given=[b]"], None),
+    "finished-density": ([*SHORT, "data.x=[a]", "estimator=density", "estimator.hidden=[8]"], None),
+    "finished-screen": ([*SHORT, "question=screen", "data.x=[a,site]"], None),
+    "finished-select": ([*SHORT, "question=select", "data.x=[a,site]", "question.count=2"], None),
+    "finished-lags": ([*SHORT, "question=lags", "data.x=[a]", "question.lags=[0]"], None),
+    "finished-transfer": ([*SHORT, *TRANSFER, "question.last=1"], None),
 }
 
 
@@ -41,6 +51,7 @@ def write_table():
     y = a + 0.3 * (site == "n") + rng.exponential(0.5, 1200)
     table = pd.DataFrame({"a": a, "b": a + rng.normal(size=1200), "site": site, "y": y})
     table.round(3).to_csv("table.csv", index=False)
+    table.assign(sharp=a + 0.001 * rng.normal(size=1200))[:600].round(6).to_csv("sharp.csv", index=False)
 
 
 def command(arguments):
@@ -72,6 +83,8 @@ def train(arguments, folder, stop_in=None):
 def make_run(name, arguments, stop_in):
     """The run's folder, and what this release gets when it resumes a copy."""
     train(arguments, f"runs/{name}", stop_in)
+    if not stop_in and name != "finished":
+        return {"arguments": arguments}
     copy = Path(shutil.copytree(f"runs/{name}", "resumed"))
     train(arguments, copy)
     results = {str(path.parent.relative_to(copy)): json.loads(path.read_text()) for path in copy.rglob("result.json")}
@@ -89,13 +102,16 @@ def make_critics():
         "sequences": (rng.normal(size=(1200, 2, 24)) + a[:, :, None], a + 0.5 * rng.normal(size=(1200, 1))),
         "corrected": (a, a + rng.exponential(0.5, (1200, 1))),
         "counts": (code := rng.integers(200, size=1200), rng.permutation(200)[code] % 3),
+        "symbols": (symbols := rng.integers(5, size=(1200, 3)), (symbols + (rng.random((1200, 3)) < 0.2)) % 5),
+        "mixed": (mixed := rng.normal(size=(1200, 4)), np.abs(mixed.sum(1)) + 0.3 * rng.normal(size=1200)),
         "wide": (wide := rng.normal(size=(1200, 12)), wide + rng.normal(size=(1200, 12))),
     }
     Path("critics").mkdir()
     for name, (x, y) in pairs.items():
         kind = [f"data.x_kind={name}", "training.max_steps=60"] if name in ("images", "sequences") else []
-        kind += ["preprocessing.start=false", "training.max_steps=1"] * (name in ("counts", "wide"))  # baselines win
-        result = mine.estimate(x[8:], y[8:], overrides=[*TINY, "encoder.widths=[4,4,8]", *kind])
+        kind += ["critic=separable", "training.max_steps=1"] * (name in ("counts", "wide", "symbols"))  # baselines win
+        tiny = [key for key in TINY if not ("critic=separable" in kind and "correction" in key)]
+        result = mine.estimate(x[8:], y[8:], overrides=[*tiny, "encoder.widths=[4,4,8]", *kind])
         assert result.mi > 0.1 and (name != "corrected" or result.critic.parts[0].architecture.is_corrected)
         result.critic.save(f"critics/{name}.safetensors")
         np.savez(f"critics/{name}.npz", x=x[:8], y=y[:8], scores=result.critic.score(x[:8], y[:8]))

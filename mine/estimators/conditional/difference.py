@@ -7,6 +7,7 @@ The second term is near 0 unless v is a label, and then z holds v's prediction, 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mine.estimators.base import Estimate, Estimator, Split
 from mine.estimators.conditional.explain import Explained
 from mine.estimators.cross_fit import estimates_of, is_constant
 from mine.estimators.neighbours import Neighbours
-from mine.statistics.best import Bracket, best_of
+from mine.statistics.best import Bracket
 from mine.training.runtime import Runtime
 
 
@@ -34,26 +35,26 @@ def terms(pairs: Pairs) -> list[Pairs]:
     raise InputError("`given` needs x or y to be columns, not both images or sequences. Set data.y_kind=table.")
 
 
-def estimates_of_terms(
-    estimators: Sequence[Estimator], pairs: Pairs, splits: Sequence[Split], runtime: Runtime
-) -> list[list[Estimate]]:
-    """Those of the larger term, and of the smaller unless the larger shows nothing. With no `given`, of the one."""
-    larger, *smaller = [pairs] if is_constant(pairs) else terms(pairs)
-    found, units = [estimates_of(estimators, larger, splits, runtime)], splits[0].blocking.units
-    if smaller and best_of([estimate.bracket(units) for estimate in found[0]]).value > 0:
-        found.append(estimates_of(estimators, smaller[0], splits, runtime.for_later_fit("given", prefix="given_")))
-    return found
+class Terms(NamedTuple):
+    larger: Sequence[Estimate]  # with no `given`, the only one
+    smaller: Sequence[Estimate] = ()  # empty if the larger shows nothing
+    blur: Bracket | None = None  # the nats that the model's error would take from the link a second time
 
 
-def blur(explained: Explained, first: Estimate, splits: Sequence[Split], runtime: Runtime) -> Bracket | None:
-    """The nats that the model's error takes from the link once more, if neighbours can tell.
-
-    That error blurs u and v. What a second helping of it costs says what the first did (Cook and Stefanski, 1994).
-    """
-    sharp, blurred = explained.pairs, explained.blurred(np.random.default_rng(runtime.seed))
-    if is_constant(sharp) or not Neighbours().worth_checking(sharp, splits, [first]):
-        return None
-    before, after = (
-        Neighbours().estimate(pairs, splits, runtime).bracket(splits[0].blocking.units) for pairs in (sharp, blurred)
-    )
-    return Bracket(lost := before.value - after.value, lost, lost, before.influence - after.influence, "")
+def conditional_terms(
+    estimators: Sequence[Estimator], explained: Explained, splits: Sequence[Split], runtime: Runtime
+) -> Terms:
+    pairs, units = explained.pairs, splits[0].blocking.units
+    if is_constant(pairs):
+        return Terms(estimates_of(estimators, pairs, splits, runtime))
+    whole, part = terms(pairs)
+    larger, blur = estimates_of(estimators, whole, splits, runtime), None
+    if Neighbours() in estimators and Neighbours().worth_checking(pairs, splits, larger):
+        # I(u; v) is part of the larger term, and mostly all of it. Without z's columns, few rows show it better.
+        larger.append(Neighbours().estimate(pairs, splits, runtime))
+        # The model's error blurs u and v. What a second helping costs says what the first did (Cook and Stefanski, 1994).
+        blurred = Neighbours().estimate(explained.blurred(np.random.default_rng(runtime.seed)), splits, runtime)
+        blur = larger[-1].bracket(units).less(blurred.bracket(units))
+    if max(estimate.bracket(units).value for estimate in larger) <= 0:
+        return Terms(larger)
+    return Terms(larger, estimates_of(estimators, part, splits, runtime.for_later_fit("given", prefix="given_")), blur)

@@ -125,7 +125,10 @@ class Critic(NetworkEstimator):
             winners=[combination.name for combination in combinations],
         )
         by_member = [fold.log_partition for fold, split in zip(found.folds, splits, strict=True) for _ in split.members]
-        saved = [packing.as_loaded(combination.for_saving(nats)) for combination, nats in zip(combinations, by_member, strict=True)]
+        saved = [
+            packing.as_loaded(combination.for_saving(nats))
+            for combination, nats in zip(combinations, by_member, strict=True)
+        ]
         part = FittedPart.of(trained.critic, architecture, [side.maps for side in inputs], saved, modules)
         return replace(found, critic=FittedCritic((schema_of(pairs.x), schema_of(pairs.y)), swapped, [part]))
 
