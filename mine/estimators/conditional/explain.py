@@ -159,7 +159,7 @@ def _residuals(
     shaped = [ranked[:, has_shape & side] for side in (is_x, ~is_x)]
     shapes = [standardised(waves(side, range(2, 2 + max(1, 6 // max(1, side.shape[1]))))) for side in shaped]
     curved = select_terms(finest, given, np.hstack(shapes))
-    needed = *np.split(fit.selection.needed, [split], 1), *np.split(curved.needed, [len(shapes[0].T)], 1)
+    needed = np.hsplit(fit.selection.needed[:, : len(is_x)], [split]) + np.hsplit(curved.needed, [len(shapes[0].T)])
     of_shapes, counts = finest.extended(terms, curved.clear, curved.faint), [side.any(1).sum() for side in needed]
     x_shapes, y_shapes = map(of_shapes.residuals, shapes)
     return Residuals(levels[:, is_x], levels[:, ~is_x], x_shapes, y_shapes, basis.leverage, np.reshape(counts, (2, 2)))

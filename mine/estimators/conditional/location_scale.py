@@ -34,7 +34,12 @@ def fit_location_scale(
     stages = [constant.extended(select_terms(constant, inputs, log_sizes(left[:, is_scaled])).lean), basis]
     scale[:, is_scaled] = fit_scale(stages, left[:, is_scaled] / _kept(model))[0]
     basis = replace(basis, root=np.exp(-np.log(scale).sum(1, keepdims=True) / max(1, is_scaled.sum())))
-    selection = select_terms(basis, given, columns, pilot.clear)
+
+    # A close link shows errors that neither side does, so each column less what the others tell of it is an aim too.
+    plain = columns / np.maximum(left.std(0), TINY)
+    left = basis.extended(pilot.lean).residuals(plain)
+    partial = plain @ np.linalg.pinv(left.T @ left / len(left), TINY, hermitian=True)
+    selection = select_terms(basis, given, np.hstack([plain, partial]), pilot.clear)
     model = basis.extended(selection.lean)
     locate, shrink = reduced_rank(model, columns, scale)
     location, kept = locate(columns), _kept(model)
