@@ -149,7 +149,7 @@ class Settings(Frozen):
 
 
 def _flattened(group: Options, prefix: str = "") -> Options:
-    flat = {}
+    flat: Options = {}
     for key, value in group.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{key}.")

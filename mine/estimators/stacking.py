@@ -70,7 +70,7 @@ class _Pairs(NamedTuple):
     true: np.ndarray  # (n, K)
     mismatched: np.ndarray  # (m, K), a sample
     shares: np.ndarray  # (m,): of all mismatched pairs, that each stands for
-    count: float  # of those
+    negatives: float  # how many of those there are
 
 
 def fit_stack(models: Sequence[Sequence[ScoreBlock]], units: np.ndarray, training_rows: int, negatives: float) -> Stack:
@@ -83,7 +83,7 @@ def fit_stack(models: Sequence[Sequence[ScoreBlock]], units: np.ndarray, trainin
         return Stack((Link((math.nan,), (1.0,)),) * len(models), 0.0, low, 0.0)
     knots = np.vstack([np.quantile(scores.true, KNOTS, axis=0), scores.true.max(0) + 1]).T
     pieces = scores._replace(true=_pieces(scores.true, knots), mismatched=_pieces(scores.mismatched, knots))
-    limits = low, math.log(MAX_SHARE * scores.count)
+    limits = low, math.log(MAX_SHARE * scores.negatives)
 
     # Each model alone, beside the constant critic, whose bound is 0.
     alone = np.eye(len(models)).repeat(knots.shape[1], 1)
@@ -97,7 +97,7 @@ def fit_stack(models: Sequence[Sequence[ScoreBlock]], units: np.ndarray, trainin
     luck = np.sqrt(np.maximum(together**2 - apart**2, 0))  # that few subjects, or few stretches of time, add
     # The evidence is that of the independent rows or, for a high bound, of the few negatives that carry its sum.
     design_effect = 1 + np.square(luck / (apart + 1e-12)).max()
-    rows = 1 / (design_effect / len(unit) + np.exp(each[np.argmax(bounds)]).mean() / scores.count)
+    rows = 1 / (design_effect / len(unit) + np.exp(each[np.argmax(bounds)]).mean() / scores.negatives)
     expected = softmax(rows * np.r_[bounds - luck, 0.0])[:-1] @ alone
 
     scale = np.r_[1 / np.maximum(pieces.true.std(0), 1), 1.0]  # a model may be too sure by any factor
@@ -127,7 +127,7 @@ def _tangent(parameters: np.ndarray, pieces: _Pairs, limits: tuple[float, float]
 def _offset(pieces: _Pairs, slopes: np.ndarray) -> float:
     """-ln Z, with one typical true pair in the sum, as in the reported bound."""
     log_mean = logsumexp(pieces.mismatched @ slopes, b=pieces.shares)
-    return -float(np.logaddexp(log_mean, np.median(pieces.true @ slopes) - math.log(pieces.count)))
+    return -float(np.logaddexp(log_mean, np.median(pieces.true @ slopes) - math.log(pieces.negatives)))
 
 
 def _pieces(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -152,6 +152,6 @@ def _sample(models: Sequence[Sequence[ScoreBlock]]) -> _Pairs:
         true = torch.stack([block.scores.diagonal() for block in blocks])
         parts += [true.T, scores[:, torch.cat([highest, spread])].T, shares]
     on_host = to_host(parts)
-    true, mismatched = (np.concatenate(on_host[at::3]).reshape(-1, len(models)) for at in (0, 1))
-    shares = np.concatenate(on_host[2::3])
-    return _Pairs(true, np.nan_to_num(mismatched[shares > 0]), shares[shares > 0] / shares.sum(), shares.sum())
+    of_true, of_others = (np.concatenate(on_host[at::3]).reshape(-1, len(models)) for at in (0, 1))
+    counts = np.concatenate(on_host[2::3])
+    return _Pairs(of_true, np.nan_to_num(of_others[counts > 0]), counts[counts > 0] / counts.sum(), counts.sum())

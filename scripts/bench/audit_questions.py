@@ -14,7 +14,9 @@ from scipy import stats
 from scipy.signal import lfilter
 from scipy.special import entr, logsumexp, ndtr
 
-Array, Rng, T = np.ndarray, np.random.Generator, TypeVar("T")
+Array = np.ndarray
+Rng = np.random.Generator
+T = TypeVar("T")
 Normals = Callable[[int], Array]  # columns -> (rows, columns) of standard normals, perhaps correlated down the rows
 DRAWS = 400_000  # behind a truth that has no closed form
 
@@ -114,7 +116,7 @@ def plain(number: int) -> Question:
     rows = _pick(rng, [200, 500, 1500, 4000])
     order = _pick(rng, ["", "", "", "sorted", "sorted and numbered", "copies", "series", "untold series"])
     x, y, truth = _linked(rng, [*NUMERIC, *LABELLED, counts, symbols], rows, 0.8 * ("series" in order), notes)
-    kept = np.argsort(y[:, 0], kind="stable") if "sorted" in order else np.arange(rows)
+    kept: Array = np.argsort(y[:, 0], kind="stable") if "sorted" in order else np.arange(rows)
     if order == "copies" and x.dtype.kind != "i":  # copies of categories cannot be told from dependence
         kept = rng.integers(rows, size=rows)
     a, b = (_disguised(rng, side, notes, side is x).iloc[kept].reset_index(drop=True) for side in (x, y))

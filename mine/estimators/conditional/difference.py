@@ -52,7 +52,7 @@ def conditional_terms(
     if Neighbours() in estimators and Neighbours().worth_checking(pairs, splits, larger):
         # I(u; v) is part of the larger term, and mostly all of it. Without z's columns, few rows show it better.
         larger.append(Neighbours().estimate(pairs, splits, runtime))
-        # The model's error blurs u and v. What a second helping costs says what the first did (Cook and Stefanski, 1994).
+        # The model's error blurs u and v. What a second helping costs says what the first did (SIMEX).
         blurred = Neighbours().estimate(explained.blurred(np.random.default_rng(runtime.seed)), splits, runtime)
         blur = larger[-1].bracket(units).less(blurred.bracket(units))
     if max(estimate.bracket(units).value for estimate in larger) <= 0:
