@@ -57,6 +57,7 @@ class Estimate:
     bias_share: float = FIXED_MODEL  # how far the truth lies along the way from the held-out scores to those
     doubt: str = ""  # why the truth may be any amount higher, if it may
     is_restricted: bool = False  # to what an encoder shows of a side, which no later estimator may look behind
+    confirms: bool = False  # whether it can show all that a bound does, so that its falling far short is a doubt
     warnings: Sequence[Notice] = ()
     curves: Curves = field(default_factory=lambda: Curves([], [], []))
     health: dict[str, Any] = field(default_factory=dict)  # a `GradientHealth.summary()`

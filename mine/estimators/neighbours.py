@@ -55,29 +55,26 @@ def _scores(pairs: Pairs, split: Split, seed: int) -> tuple[FoldScores, FoldScor
     known, everything = np.concatenate([split.train, split.validation]), np.arange(len(pairs))
     maps, (x, y) = zip(*(ColumnMap.fit(side, known) for side in (pairs.x, pairs.y)), strict=True)
     whole = [fitted(Cells.of(side, everything)) for fitted, side in zip(maps, (pairs.x, pairs.y), strict=True)]
-    # A row's neighbours must not depend on it, and copies would count one neighbour many times.
-    others = known if split.blocking.has_dependent_rows else everything
-    if pairs.groups is not None:
-        cells = np.hstack([np.c_[side.numeric[others], side.codes[others]] for side in (pairs.x, pairs.y)])
-        others = others[np.unique(cells, axis=0, return_index=True)[1]]
+    test = split.test
+    if pairs.groups is not None:  # copies would count one neighbour many times, so the first stands for all
+        cells = np.column_stack([pairs.groups, *(np.c_[side.numeric[:], side.codes] for side in (pairs.x, pairs.y))])
+        _, everything, which = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+        test = everything[which.ravel()[test]]
+    apart = everything[np.isin(everything, known)]
 
-    rng = np.random.default_rng(seed)
-    readings = list(
-        _readings(
-            whole, find_both(*with_design_effect(x, y, split.blocking.units[known])), known, (pairs.x, pairs.y), rng
-        )
-    )
-    judges = others[np.isin(others, known)]
-    judges = judges[:: -(-4 * len(judges) // CHOICE_ROWS)]
+    found = find_both(*with_design_effect(x, y, split.blocking.units[known]))
+    readings = list(_readings(whole, found, known, (pairs.x, pairs.y), np.random.default_rng(seed)))
+    judges = apart[:: -(-4 * len(apart) // CHOICE_ROWS)]
 
     def fitness(reading: tuple[_Coordinates, _Coordinates]) -> float:
-        found = _pointwise(*reading, judges, others[np.isin(others, known)])[1].mean()
-        return found - sum(side.parameters for side in reading) / len(known)
+        return _pointwise(*reading, judges, apart, FAR).mean() - sum(side.parameters for side in reading) / len(known)
 
     if not readings:
         return (FoldScores.of_rows(split.test, np.zeros(len(split.test))),) * 2
     best = max(readings, key=fitness) if readings[1:] else readings[0]
-    near, far = _pointwise(*best, split.test, others)
+    # Neighbours that depend on a row flatter it, and neighbours from other subjects or times alone slight it.
+    far = _pointwise(*best, test, apart if split.blocking.has_dependent_rows else everything, FAR)
+    near = _pointwise(*best, test, everything, NEAR)
     cost = sum(side.parameters for side in best) / (2 * len(known))
     return FoldScores.of_rows(split.test, far), FoldScores.of_rows(split.test, near + cost)
 
@@ -117,21 +114,19 @@ def _readings(
             yield curve, coordinates(1 - at, target, costs[1 - at])
 
 
-def _pointwise(x: _Coordinates, y: _Coordinates, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """(2, rows) nats, by `NEAR` and by `FAR` neighbours among the `others`. A row whose class is too small gets 0."""
-    joint, itself = np.hstack([x.values, y.values]), int(np.isin(rows, others).all())
-    radii = KDTree(joint[others]).query(joint[rows], [NEAR + itself, FAR + itself], p=np.inf)[0].T
-    is_within_class = radii < WILD / 2
-    radii = np.nextafter(np.where(is_within_class, radii, WILD / 2), 0)
-    scores = digamma([[NEAR], [FAR]]) + digamma(len(others) + 1 - itself)
-    for side in (x.values, y.values):
-        scores = scores - digamma(_count_within(side[others], side[rows], radii) + 1 - itself)
-    return scores * is_within_class
+def _pointwise(x: _Coordinates, y: _Coordinates, rows: np.ndarray, others: np.ndarray, k: int) -> np.ndarray:
+    """(rows,) nats, by the k-th neighbour among the `others`. A row whose class is too small gets 0."""
+    joint = np.hstack([x.values, y.values])
+    distances, is_among = KDTree(joint[others]).query(joint[rows], [k, k + 1], p=np.inf)[0], np.isin(rows, others)
+    radii = np.where(is_among, distances[:, 1], distances[:, 0])
+    inside = np.nextafter(radii.clip(max=WILD / 2), 0)
+    counts = [_count_within(side[others], side[rows], inside) + 1 - is_among for side in (x.values, y.values)]
+    return (digamma(k) + digamma(len(others) + 1 - is_among) - digamma(counts).sum(0)) * (radii < WILD / 2)
 
 
 def _count_within(points: np.ndarray, centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Along a line, bisection is far quicker than a tree."""
     if points.shape[1] > 1:
-        return KDTree(points).query_ball_point(np.stack([centres] * len(radii)), radii, p=np.inf, return_length=True)
+        return KDTree(points).query_ball_point(centres, radii, p=np.inf, return_length=True)
     line, reach = np.sort(points[:, 0]), radii * (1 - 1e-9)
     return line.searchsorted(centres[:, 0] + reach, "right") - line.searchsorted(centres[:, 0] - reach)

@@ -63,6 +63,11 @@ def bracket(
 
 
 def best_of(brackets: Sequence[Bracket]) -> Bracket:
-    """The highest, since each falls short in its own way. The doubts of those that check the first always stand."""
-    chosen = max(brackets, key=lambda found: found.estimate)
-    return chosen._replace(doubt=max(found.doubt for found in (chosen, *brackets[1:])))
+    """The one that shows most on held-out rows, or one as high that is in no doubt. Its range holds all estimates.
+
+    The first is a bound, whose doubt another can settle. The others' doubts rest on what their models left.
+    """
+    most = max(found.value for found in brackets)
+    chosen = max(brackets, key=lambda found: (found.estimate >= most and not found.doubt, found.value))
+    top = max(chosen.top, *(found.estimate for found in brackets))
+    return chosen._replace(top=top, doubt=max(found.doubt for found in (chosen, *brackets[1:])))

@@ -89,6 +89,7 @@ class Density(NetworkEstimator):
             (lambda rows: score(rows).mT) if swapped else score,
             [split._replace(blocking=split.blocking.with_about(self.negatives)) for split in splits],
             is_bound=False,
+            confirms=True,
             seen_rows=CHOICE_ROWS,
             bias_share=NETWORK if uses_network else FIXED_MODEL,
             doubt=_UNRESOLVED * any(choice.is_unresolved for choice in choices),
