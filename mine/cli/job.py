@@ -38,6 +38,7 @@ class JobOptions:
     sweep: str | None = None  # its folder
     number: int = 0  # in the sweep
     swept: dict[str, str] = field(default_factory=dict)  # the keys that the sweep varies, with this job's values
+    sweep_size: int = 0  # jobs, if that is known
 
 
 def work(
@@ -61,7 +62,8 @@ def work(
         from mine.jobs.run import run_job
         from mine.questions.batch import ask
 
-        with runs_from(replace(origin, swept=options.swept)):
+        origin = replace(origin, swept=options.swept, sweep_size=options.sweep_size)
+        with runs_from(replace(origin, resume_advice=options.resume_advice)):
             if isinstance(asked, Pairs):
                 answer: object = run_job(asked, settings, sweep=options.sweep)
             else:
@@ -129,7 +131,8 @@ def _data_to_read(settings: Settings) -> DataSettings:
 
 def _origin(data: DataSettings) -> Origin:
     if isinstance(data, FileData):
-        return Origin(files=tuple(dict.fromkeys(filter(None, [data.x_path, data.y_path, data.path]))))
+        files = {"x": data.x_path or data.path, "y": data.y_path or data.path, "given": data.path or data.y_path}
+        return Origin(files={side: file for side, file in files.items() if file})
     return Origin(built_in=data.name if isinstance(data, TaskData) else data.source)
 
 

@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -25,6 +26,8 @@ from mine.cli.exits import EXIT_BAD_INPUT, EXIT_UNEXPECTED, EXIT_UNHEALTHY, comp
 from mine.cli.job import JobOptions, work
 from mine.cluster.signals import EXIT_INTERRUPTED, stop
 from mine.errors import InputError, Interrupted
+from mine.reporting.summary import in_words
+from mine.tracking.amend import end_sweep
 
 _ENDINGS = {EXIT_BAD_INPUT: "bad input", EXIT_UNHEALTHY: "unhealthy gradients", EXIT_INTERRUPTED: "interrupted"}
 
@@ -50,10 +53,15 @@ def run_sweep(command: Command) -> int:
             )
         if "partition" in config.hydra.launcher and not shutil.which("sbatch"):
             raise InputError("Nothing was submitted, because there is no sbatch here. Run this on a SLURM login node.")
-    task = partial(_sweep_job, resume_advice, _swept_keys(config, overrides))
+    swept_keys, size = _swept(config, overrides)
+    task = partial(_sweep_job, resume_advice, swept_keys, size)
+    verdict: str | None = "KILLED"  # on the jobs that leave no MLflow run
     try:
         with stop.at_once(submitted):  # waiting has nothing to save
             batches = hydra_app().multirun(command.config_name, task, overrides)
+        jobs = [job for batch in batches for job in batch]
+        codes = [job.return_value.code for job in jobs]
+        verdict = "KILLED" if EXIT_INTERRUPTED in codes else "FAILED" if any(codes) else None
     except UncompletedJobError as error:
         if isinstance(error.__cause__, subprocess.CalledProcessError):
             raise InputError(
@@ -63,20 +71,21 @@ def run_sweep(command: Command) -> int:
         complain(f"{error}\n\nThat job was lost; any others go on, and write to {folder}. {resume_advice}")
         return EXIT_UNEXPECTED
     except Interrupted as error:
+        verdict = None if submitted else verdict
         complain(f"{error} {'Submitted jobs go on until you cancel them. ' if submitted else ''}{resume_advice}")
         return EXIT_INTERRUPTED
     finally:
+        if verdict:
+            end_sweep(folder, size, verdict)
         if folder == Path(command.default_folder) and not command.launched:
             _remove_if_unused(folder)
-    jobs = [job for batch in batches for job in batch]
     print(f"\nSweep in {folder}:\n{_table(jobs)}")
-    codes = [job.return_value.code for job in jobs]
     if EXIT_INTERRUPTED in codes:
         complain(resume_advice)
     return next((code for code in codes if code), 0)
 
 
-def _sweep_job(resume_advice: str, swept_keys: Collection[str], config: DictConfig) -> Outcome:
+def _sweep_job(resume_advice: str, swept_keys: Collection[str], size: int, config: DictConfig) -> Outcome:
     """Hydra's task function. A failure is returned, so that the sweep goes on. An interruption ends the sweep too."""
     prepare_process()  # in a submitted job, this replaces submitit's handlers
     hydra = HydraConfig.get()
@@ -84,7 +93,7 @@ def _sweep_job(resume_advice: str, swept_keys: Collection[str], config: DictConf
     overrides = [override for override in hydra.overrides.task if not override.startswith("output_dir=")]
     print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
     config.output_dir = str(folder)
-    code = work(config, JobOptions(resume_advice, str(sweep), hydra.job.num, _values_of(swept_keys, overrides)))
+    code = work(config, JobOptions(resume_advice, str(sweep), hydra.job.num, _values_of(swept_keys, overrides), size))
     if code:
         with suppress(OSError):
             folder.rmdir()  # Hydra made it, and it is empty if the job never started
@@ -103,12 +112,14 @@ def _values_of(keys: Collection[str], overrides: list[str]) -> dict[str, str]:
     return {key.lstrip("+"): value.strip("'\"") for key, value in pairs if key.lstrip("+") in keys}
 
 
-def _swept_keys(config: DictConfig, overrides: list[str]) -> list[str]:
-    """On the command line, or in a config's `hydra.sweeper.params`."""
+def _swept(config: DictConfig, overrides: list[str]) -> tuple[list[str], int]:
+    """The keys, from the command line or `hydra.sweeper.params`, and the number of jobs: 0 if a plugin chooses them."""
     in_config = [f"{key}={value}" for key, value in (config.hydra.sweeper.get("params") or {}).items()]
-    parsed = OverridesParser.create().parse_overrides([*in_config, *overrides])
-    is_swept = {override.get_key_element().lstrip("+"): override.is_sweep_override() for override in parsed}
-    return [key for key in is_swept if is_swept[key]]
+    parsed = OverridesParser.create(hydra_app().config_loader).parse_overrides([*in_config, *overrides])
+    latest = {override.get_key_element().lstrip("+"): override for override in parsed}
+    swept = {key: override for key, override in latest.items() if override.is_sweep_override()}
+    is_grid = config.hydra.sweeper["_target_"].endswith("BasicSweeper")
+    return list(swept), math.prod(len([*values.sweep_iterator()]) for values in swept.values()) if is_grid else 0
 
 
 def _asks_for_gpus(launcher: DictConfig) -> bool:
@@ -138,7 +149,8 @@ def _ending(outcome: Outcome) -> str:
     if not file.exists():  # many questions have a table in its place
         return "done"
     result = json.loads(file.read_bytes())
-    return "  ".join([f"{result['mi']:.3f} nats", *(warning["code"] for warning in result["warnings"])])
+    codes = [warning["code"] for warning in result["warnings"]]
+    return "  ".join([in_words(result["mi"], result["p_value"], codes, result["conditional"], " nats"), *codes])
 
 
 def _remove_if_unused(folder: Path) -> None:

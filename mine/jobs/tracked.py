@@ -1,5 +1,6 @@
 """A job's MLflow run: what it is called, and what it is told of the result."""
 
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -16,6 +17,7 @@ from mine.errors import InputError
 from mine.reporting.names import short_names
 from mine.result import Result
 from mine.tracking import labels
+from mine.tracking.amend import amend
 from mine.tracking.origin import current_origin
 from mine.tracking.pyfunc import frame_columns
 from mine.tracking.tracker import Tracker
@@ -37,11 +39,12 @@ def batch_opener(
     folder: Path, first: Pairs, names: Sequence[str], settings: Settings, sweep: str | None
 ) -> Callable[[], Tracker]:
     """For the parent of a batch's runs. `first` has the rows of one question, and `names` are those of all."""
-    kind = settings.question.kind
-    x = short_names(names) if kind in ("screen", "select") else None
-    question = f"{kind}: {labels.question(first, current_origin(), x)}"
+    kind, origin = settings.question.kind, current_origin()
+    x = names if kind in ("screen", "select") else ()
+    question = f"{kind}: {labels.question(first, origin, short_names(x))}"
+    datasets = labels.datasets(first, uuid.uuid4().hex, origin, x)  # no one digest holds for all questions' rows
     columns = [*names, *labels.column_names(first)]
-    return partial(_open, folder, settings, question, settings.tracking.run_name, None, sweep, [], columns)
+    return partial(_open, folder, settings, question, settings.tracking.run_name, None, sweep, datasets, columns)
 
 
 def _open(
@@ -54,13 +57,15 @@ def _open(
     datasets: Sequence[Mapping[str, str]],
     columns: Iterable[str],
 ) -> Tracker:
-    swept = {} if parent else current_origin().swept
-    tags: dict[str, Any] = {"device": describe_device(local_device(settings)), labels.QUESTION_TAG: question}
-    tags |= {labels.SWEPT_TAG: swept} if swept else {}
-    default = ", ".join([question, *(f"{key}={value}" for key, value in swept.items())])
+    origin, device = current_origin(), describe_device(local_device(settings))
+    tags: dict[str, Any] = {"device": device, labels.QUESTION_TAG: question, labels.RESUME_TAG: origin.resume_advice}
+    if origin.swept and not parent:
+        tags |= {labels.SWEPT_TAG: origin.swept, labels.SWEEP_SIZE_TAG: origin.sweep_size}
+        swept = labels.swept_name(origin.swept)  # first, because the table of runs cuts a name's end off
+        question, name = f"{swept}: {question}", name and f"{swept}: {name}"
     experiment, params = settings.tracking.experiment, settings.model_dump(mode="json")
     return Tracker(
-        folder, experiment, name, params, tags, parent, sweep, default_name=default, datasets=datasets, names=columns
+        folder, experiment, name, params, tags, parent, sweep, default_name=question, datasets=datasets, names=columns
     )
 
 
@@ -113,11 +118,16 @@ class LazyRun(Logger):
             with suppress(InputError):  # there is no critic, or it names the user's own code
                 tracker.log_model(frame_columns(mine.load_critic(path).schemas, current_origin().columns))
 
-    def report_batch(self, summary: str, counts: Mapping[str, float], files: Sequence[Path]) -> None:
+    def report_batch(
+        self, summary: str, counts: Mapping[str, float], files: Sequence[Path], p_adjusted: Mapping[Path, float]
+    ) -> None:
+        """`p_adjusted` goes by the questions' folders."""
         if tracker := self._open():
             tracker.log_metrics(counts)
             tracker.describe(summary)
             tracker.log_artifacts(files)
+            for folder, p_value in p_adjusted.items():
+                amend(folder, metrics={"p_adjusted": p_value}, step=0)
 
     def _open(self) -> Tracker | None:
         if self._tracker is None and self._opener is not None:

@@ -57,7 +57,9 @@ def ask(plan: Plan, settings: Settings, sweep: str | None = None, aloud: bool = 
             answers = collect(replace(plan, questions=questions), results, errors)
             if path and not was_finished:
                 counts = {"questions_answered": len(results), "questions_failed": len(errors)}
-                run.report_batch(str(answers), counts, answers.write(path))
+                folders = {question.name: path / _subfolder(question, at) for at, question in enumerate(questions)}
+                adjusted = answers.table[["question", "p_adjusted"]].dropna().to_numpy()
+                run.report_batch(str(answers), counts, answers.write(path), {folders[name]: p for name, p in adjusted})
         if folder and not was_finished:
             folder.write(finished=True)
     return answers

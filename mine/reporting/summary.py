@@ -22,10 +22,10 @@ def reading(mi: float, p_value: float, codes: Iterable[str], conditional: bool) 
     return AT_LEAST_WORDS if AT_LEAST.intersection(codes) and not conditional else ""
 
 
-def in_words(mi: float, p_value: float, codes: Iterable[str], conditional: bool) -> str:
+def in_words(mi: float, p_value: float, codes: Iterable[str], conditional: bool, unit: str = "") -> str:
     """For a cell of a table. The words come first, because a narrow cell loses its end."""
-    words = reading(mi, p_value, codes, conditional)
-    return f"{words} ({mi:z.3f})" if words in (NONE_FOUND, TOO_LITTLE) else f"{words} {mi:z.3f}".lstrip()
+    words, value = reading(mi, p_value, codes, conditional), f"{mi:z.3f}{unit}"
+    return f"{words} ({value})" if words in (NONE_FOUND, TOO_LITTLE) else f"{words} {value}".lstrip()
 
 
 def wrapped(text: str) -> str:

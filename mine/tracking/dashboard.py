@@ -12,12 +12,12 @@ from starlette.authentication import AuthenticationBackend, AuthenticationError
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.middleware.sessions import SessionMiddleware
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp
+from starlette.responses import HTMLResponse, PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mine.errors import InputError
 from mine.tracking.store import describe_error, existing_store, is_server, mlflow_defaults, public_uri, tracking_uri
-from mine.tracking.view import VIEW_KEY, VIEW_TAG, view
+from mine.tracking.view import landing_page
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(5000, 5020)
@@ -57,26 +57,29 @@ def mlflow_app(uri: str) -> ASGIApp:
         from mlflow.server.fastapi_app import app
         from mlflow.server.handlers import initialize_backend_stores
 
+    async def with_landing_page(scope: Scope, receive: Receive, send: Send) -> None:
+        is_landing = scope["path"] == "/" and "token" in HTTPConnection(scope).query_params
+        await (HTMLResponse(landing_page(experiments(uri))) if is_landing else app)(scope, receive, send)
+
     initialize_backend_stores(uri, uri, "mlruns")
-    return app
+    return with_landing_page
 
 
-def open_view(uri: str) -> str:
-    """The part of the address that leads past MLflow's home page, to the answers of the newest run's experiment."""
-    from mlflow import MlflowClient, MlflowException  # slow, so only once the arguments are known to be good
+def experiments(uri: str) -> list[str]:
+    from mlflow import MlflowClient  # slow, so only once the arguments are known to be good
 
-    client = MlflowClient(uri)
-    pages = [client.search_experiments()]
+    pages = [MlflowClient(uri).search_experiments()]
     while pages[-1].token:
-        pages.append(client.search_experiments(page_token=pages[-1].token))
-    runs = client.search_runs([each.experiment_id for page in pages for each in page], max_results=1)
-    if not runs:
-        return ""
-    experiment = runs[0].info.experiment_id
-    page = f"#/experiments/{experiment}/runs?workflowType=machine_learning"
-    with suppress(MlflowException):  # a store that is read-only still opens
-        client.set_experiment_tag(experiment, VIEW_TAG, view())  # the experiment may have been made without it
-    return f"{page}&viewStateShareKey={VIEW_KEY}" if VIEW_TAG in client.get_experiment(experiment).tags else page
+        pages.append(MlflowClient(uri).search_experiments(page_token=pages[-1].token))
+    return [experiment.experiment_id for page in pages for experiment in page]
+
+
+def newest_page(uri: str) -> str:
+    """The part of the address that leads past MLflow's home page, to the runs of the newest run's experiment."""
+    from mlflow import MlflowClient
+
+    runs = MlflowClient(uri).search_runs(experiments(uri), max_results=1)
+    return f"#/experiments/{runs[0].info.experiment_id}/runs" if runs else ""
 
 
 def main() -> None:
@@ -90,7 +93,7 @@ def main() -> None:
     with mlflow_defaults(**WITHOUT_GENAI), suppress(KeyboardInterrupt):
         try:
             uri, listener = existing_store(), listen(wanted)
-            app, page = mlflow_app(uri), open_view(uri)
+            app, page = mlflow_app(uri), newest_page(uri)
         except InputError as error:
             parser.error(str(error))
         except Exception as error:

@@ -1,5 +1,6 @@
 """Which experiment a record goes to, and which run if one was made for it."""
 
+import json
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,7 @@ def _named(client: "MlflowClient", name: str, artifact_root: str | None) -> Any:
     if experiment := client.get_experiment_by_name(name):
         return experiment
     # Without the kind, the dashboard opens its GenAI view.
-    tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: view()}
+    tags = {"mlflow.experimentKind": "custom_model_development", VIEW_TAG: json.dumps(view())}
     try:
         return client.get_experiment(client.create_experiment(name, artifact_root, tags))
     except MlflowException:

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from mine.reporting.names import array_of, shortened, side_name, sides
 from mine.tracking.origin import Origin
 
 DESCRIPTION_TAG, QUESTION_TAG, SWEPT_TAG, WARNINGS_TAG = "mlflow.note.content", "question", "mine.swept", "warnings"
-REASON_TAG, CONDITIONAL_TAG = "status_reason", "conditional"
+REASON_TAG, RESUME_TAG, CONDITIONAL_TAG = "status_reason", "mine.resume", "conditional"
+SWEEP_SIZE_TAG = "mine.sweep_size"  # of each job of a sweep
 MOST_SCHEMA_COLUMNS = 500  # of each side; every search of runs loads their datasets' schemas
 
 
@@ -45,19 +46,31 @@ def as_description(text: str) -> str:
     return textwrap.indent(text, "    ")
 
 
-def datasets(pairs: Pairs, digest: str, origin: Origin) -> list[dict[str, str]]:
-    """The fields of an MLflow `Dataset`, for each file. Schema and digest are those of the rows as they were used."""
-    specs = [list(_column_specs(variable, side, origin)) for side, variable in sides(pairs).items()]
-    schema = {"mlflow_colspec": [spec for of_side in specs for spec in of_side[:MOST_SCHEMA_COLUMNS]]}
-    profile = {"num_rows": len(pairs), "num_elements": len(pairs) * sum(map(len, specs))}
-    shared = {"digest": digest, "schema": json.dumps(schema), "profile": json.dumps(profile)}
-    paths = [Path(file).expanduser().resolve() for file in origin.files]
-    sources: list[tuple[str, str, Any]] = [(path.name, "local", {"uri": str(path)}) for path in paths]
-    name = origin.built_in or "Python objects"
-    return [
-        {"name": name, "source_type": kind, "source": json.dumps(source), **shared}
-        for name, kind, source in sources or [(name, "code", {"tags": {"mlflow.source.name": name}})]
-    ]
+def datasets(pairs: Pairs, digest: str, origin: Origin, x: Sequence[str] = ()) -> list[dict[str, str]]:
+    """For each side, the fields of an MLflow `Dataset` and its `context`. `x` are the columns that a screen asks of."""
+    found = []
+    for side, variable in sides(pairs).items():
+        specs = list(_column_specs(variable, side, origin))
+        if x and side == "x":
+            specs = [{"name": name, "type": "any", "required": True} for name in x]
+        name, kind = origin.built_in or "Python objects", "code"
+        source: dict[str, Any] = {"tags": {"mlflow.source.name": name}}
+        if side in origin.files:
+            path = Path(origin.files[side]).expanduser().resolve()
+            name, kind, source = path.name, "local", {"uri": str(path)}
+        fields = {
+            "source": source,
+            "schema": {"mlflow_colspec": specs[:MOST_SCHEMA_COLUMNS]},
+            "profile": {"num_rows": len(pairs), "num_elements": len(pairs) * len(specs)},
+        }
+        as_json = {key: json.dumps(value) for key, value in fields.items()}
+        found.append({"name": name, "source_type": kind, "digest": digest_of(digest, side), "context": side, **as_json})
+    return found
+
+
+def digest_of(digest: str, side: str) -> str:
+    """MLflow takes datasets of one name and digest for the same, whatever their columns."""
+    return f"{digest[:16]}-{side}"
 
 
 def _column_specs(variable: Variable, side: str, origin: Origin) -> Iterator[dict[str, Any]]:

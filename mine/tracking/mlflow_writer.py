@@ -16,25 +16,28 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag, ViewType
 
 from mine import locks
 from mine.errors import InputError
+from mine.reporting.summary import wrapped
 from mine.storage.critic import FILE_NAME
 from mine.tracking import sweeps
+from mine.tracking.description import describe
 from mine.tracking.destination import locate
 from mine.tracking.embedded import artifact_root, ensure_store
-from mine.tracking.labels import DESCRIPTION_TAG, REASON_TAG
+from mine.tracking.labels import DESCRIPTION_TAG, QUESTION_TAG, REASON_TAG, RESUME_TAG
 from mine.tracking.pyfunc import MODEL_FOLDER, write_model
 from mine.tracking.record import Event, Record
 from mine.tracking.store import sqlite_path
-from mine.tracking.view import answer_tags
+from mine.tracking.view import FIRST_CHARTS, answer_tags
 
 RECORD_TAG = "mine.record"
 # How many lines have arrived, and of how many the files have too. Without the second tag, the first counts both.
 SENT_TAG, FILES_TAG = "mine.lines_sent", "mine.files_sent"
 NOTHING = -1  # not even the header
 LONGEST_KEY, LONGEST_VALUE = 250, 5000  # within MLflow's limits
+LONGEST_REASON = 1500  # in a description
 VANISHED = "The job ended without closing its run: it was killed, ran out of memory, or its machine stopped."
 
 
@@ -53,7 +56,7 @@ class MlflowWriter:
         return MlflowClient(self.uri)
 
     def send(self, folder: Path, update_sweeps: bool = True) -> tuple[str, str]:
-        """Send what MLflow lacks of the record in `folder`. Returns the run's id and its status."""
+        """Send what MLflow lacks of the record in `folder`. Returns the run's id and its status, or DELETED."""
         record = Record(folder)
         if not record.size():
             raise InputError(f"There is no record at {record.path}.")
@@ -66,16 +69,18 @@ class MlflowWriter:
             experiment, given = locate(self.client, header | self._overruled, root)
             run = self._find(experiment, header) or self._begin(folder, header, experiment, given)
             ending = _ending(events or [header], ended)
-            if run.info.lifecycle_stage == "active":  # a run that its user deleted stays deleted
-                try:
-                    self._send_values(run, header, events)
-                    self._send_files(run, folder, header, events)
-                finally:  # an artifact store that refuses a file must not leave the status untrue
-                    self._send_status(run, ending)
-                    if header["sweep"]:
-                        self._join_sweep(run, ending["status"], header["sweep"], given)
-                    if update_sweeps:
-                        self.update_sweeps()
+            if run.info.lifecycle_stage != "active":  # a run that its user deleted stays deleted
+                return run.info.run_id, "DELETED"
+            try:
+                self._send_values(run, header, events)
+                self._send_description(run, header, events, ending)
+                self._send_files(run, folder, header, events)
+            finally:  # an artifact store that refuses a file must not leave the status untrue
+                self._send_status(run, ending)
+                if header["sweep"]:
+                    self._join_sweep(run, ending["status"], header["sweep"], given)
+                if update_sweeps:
+                    self.update_sweeps()
             return run.info.run_id, ending["status"]
 
     def update_sweeps(self) -> None:
@@ -112,21 +117,28 @@ class MlflowWriter:
             params = [Param(*item) for item in dict(_flatten(header["params"])).items()]
             new = [param for param in params if param.key not in run.data.params]
             self.client.log_batch(run_id, params=new, synchronous=True)
-            if datasets := [Dataset(**each | {"name": _text(each["name"])}) for each in header.get("datasets", ())]:
-                self.client.log_inputs(run_id, [DatasetInput(dataset) for dataset in datasets])
+            if datasets := header.get("datasets"):
+                self.client.log_inputs(run_id, [_dataset_input(**dataset) for dataset in datasets])
         news = events[max(sent, 0) :]
         if metrics := [metric for event in news for metric in _metrics(event)]:
+            is_estimate = QUESTION_TAG in header["tags"] and any("/" in metric.key for metric in metrics)  # has curves
+            if is_estimate and not run.data.metrics:  # the overview lists metrics as they came, so hold the top places
+                metrics[:0] = [Metric(name, math.nan, header["time"] - 1, 0) for name in FIRST_CHARTS.values()]
             self.client.log_batch(run_id, metrics, synchronous=True)  # MLflow ignores an exact repeat
-        tags: dict[str, str] = {}
-        for event in news:
-            tags |= answer_tags(event.get("metrics", {}))
-            tags |= {_key(name): _text(value) for name, value in event.get("tags", {}).items()}
-        if DESCRIPTION_TAG in tags and (notes := run.data.tags.get(DESCRIPTION_TAG)):  # the user's stay
-            ours = tags.pop(DESCRIPTION_TAG)
-            if ours not in notes and len(notes) < LONGEST_VALUE:
-                tags[DESCRIPTION_TAG] = _text(f"{notes}\n\n{ours}")
+        tags = {_key(name): _text(value) for name, value in _latest(news, "tags").items() if name != DESCRIPTION_TAG}
+        tags |= answer_tags(_latest(events, "metrics"), _latest(events, "tags"))
         tags |= {FILES_TAG: str(files_sent), SENT_TAG: str(len(events))}
         self.client.log_batch(run_id, tags=[RunTag(*item) for item in tags.items()], synchronous=True)
+
+    def _send_description(self, run: Run, header: Event, events: list[Event], ending: Event) -> None:
+        tags, metrics, lead = _latest([header, *events], "tags"), _latest(events, "metrics"), []
+        if ending["reason"]:
+            lead = [wrapped(f"{ending['status'].title()}: {ending['reason'][:LONGEST_REASON]}")]
+            lead += [tags[RESUME_TAG]] if RESUME_TAG in tags else []  # unwrapped, to be copied
+        elif "p_adjusted" in metrics:
+            lead = ["Among the questions of its batch: {nats}, with p = {p}.".format_map(answer_tags(metrics, tags))]
+        files = {Path(name).name for event in events for name in event.get("artifacts", ())} & {"questions.csv"}
+        describe(self.client, run, lead, tags.get(DESCRIPTION_TAG, ""), sorted(files))
 
     def _send_files(self, run: Run, folder: Path, header: Event, events: list[Event]) -> None:
         run_id, (_, sent) = run.info.run_id, _progress(run)
@@ -181,10 +193,21 @@ def _ending(events: list[Event], job_has_ended: bool) -> Event:
     return last
 
 
+def _latest(events: list[Event], kind: str) -> dict[str, Any]:
+    return {name: value for event in events for name, value in event.get(kind, {}).items()}
+
+
 def _metrics(event: Event) -> Iterator[Metric]:
-    for name, value in event.get("metrics", {}).items():
+    metrics = event.get("metrics", {})
+    if metrics.keys() >= FIRST_CHARTS.keys():
+        metrics = metrics | {copy: metrics[name] for name, copy in FIRST_CHARTS.items()}
+    for name, value in metrics.items():
         # MLflow would store infinity as 1.8e308, which looks like a number.
         yield Metric(_key(name), value if math.isfinite(value) else math.nan, event["time"], event["step"])
+
+
+def _dataset_input(name: str, context: str | None = None, **fields: str) -> DatasetInput:
+    return DatasetInput(Dataset(_text(name), **fields), [InputTag("mlflow.data.context", context)] if context else [])
 
 
 def _flatten(params: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

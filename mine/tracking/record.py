@@ -1,8 +1,8 @@
 """A run's local record: an append-only file of JSON lines, from which MLflow can be filled at any time.
 
 The header has `format_version`. Every line has `time`, in milliseconds, and the lines after the header have one of
-`metrics` (with `step`), `artifacts`, `model`, `tags` or `status` (with `reason`). A header may lack `datasets`,
-`run_name_is_explicit`, and all of `destination.from_environment` but `experiment`.
+`metrics` (with `step`), `artifacts`, `model`, `tags` or `status` (with `reason`). A header may lack `datasets` or
+their `context`, `run_name_is_explicit`, and all of `destination.from_environment` but `experiment`.
 """
 
 import json
@@ -57,6 +57,9 @@ class Record:
                 f"version {FORMAT_VERSION}. Upgrade mine."
             )
         return header, [event for event in events if event is not header]
+
+    def last_status(self) -> str:
+        return next((event["status"] for event in reversed(self.read()[1]) if "status" in event), "RUNNING")
 
     def size(self) -> int:
         try:

@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mine.reporting.summary import AT_LEAST_WORDS
+
 _QUOTED = re.compile(r"""(?<!\w)(['"])(?:\\.|\n  |(?!\1)[^\\\n])*\1(?!\w)""")  # a repr, on a line that may be wrapped
-_OUR_WORDS = ["at least"]
 
 
 class Redactor:
     """Withholds all quoted text but `names`, so that a new message is safe without anyone's thinking of it."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._known = "\n".join(" ".join(repr(name).split()) for name in [*names, *_OUR_WORDS])
+        self._known = "\n".join(" ".join(repr(name).split()) for name in [*names, AT_LEAST_WORDS])
 
     def text(self, text: str) -> str:
         return _QUOTED.sub(lambda quote: quote[0] if " ".join(quote[0].split()) in self._known else "'…'", text)

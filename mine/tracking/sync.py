@@ -62,16 +62,21 @@ def send_all(runs: Sequence[Path], uri: str, experiment: str | None = None) -> b
     with mlflow_defaults():
         from mine.tracking.mlflow_writer import MlflowWriter  # slow, so only once the arguments are known to be good
 
-    writer, sent = MlflowWriter(uri, experiment), 0
+    writer, sent, deleted = MlflowWriter(uri, experiment), 0, 0
     for folder in runs:
         try:
             run_id, status = with_retries(writer, partial(writer.send, folder.resolve(), update_sweeps=False))
         except Exception as error:
             print(f"{folder}: not sent: {describe_error(error, uri)}", file=sys.stderr)
         else:
-            print(f"{folder}: run {run_id}, {status}", flush=True)
-            sent += 1
-    print(f"{sent} of {len(runs)} runs are up to date at {public_uri(uri)}")
+            is_deleted = status == "DELETED"
+            news = f" was deleted there. To undo that: mlflow runs restore --run-id {run_id}"
+            print(f"{folder}: run {run_id}{news if is_deleted else f', {status}'}", flush=True)
+            sent, deleted = sent + 1, deleted + is_deleted
+    print(
+        f"{sent - deleted} of {len(runs)} runs are up to date at {public_uri(uri)}"
+        + f"; {deleted} deleted there" * bool(deleted)
+    )
     try:
         if sent:
             with_retries(writer, writer.update_sweeps)

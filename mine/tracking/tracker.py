@@ -136,10 +136,7 @@ class Tracker(Logger):
         self._append(status=status, reason=reason and self._redactor.text(_scrubbed(reason)))
         self._held.close()
         if self._uploader:
-            size = self._record.size()
-            state = self._uploader.wait(self.folder, lambda state: state.size >= size)
-            if state.size < size:
-                self._warn_of_store(state.error)
+            self._warn_of_store(self._uploader.flush(self.folder))
 
     def _append(self, **fields: Any) -> None:
         try:

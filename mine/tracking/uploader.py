@@ -65,6 +65,12 @@ class Uploader:
                 self._trouble = "it does not answer in time"
         return report
 
+    def flush(self, folder: Path) -> str | None:
+        """Wait for the whole record to arrive. Returns why it has not, if so."""
+        size = Record(folder).size()
+        report = self.wait(folder, lambda report: report.size >= size)
+        return report.error if report.size < size else None
+
     def _send(self, folder: Path) -> None:
         try:
             if self.process is None or self.process.poll() is not None:
@@ -91,7 +97,7 @@ class Uploader:
 
     def _receive(self) -> None:
         try:
-            while self.connection.poll():
+            while self.process and self.connection.poll():
                 (folder, fields), self._has_started = self.connection.recv(), True
                 self._reports[folder] = self._reports.get(folder, Report())._replace(**fields)
                 if "size" in fields:

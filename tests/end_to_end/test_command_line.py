@@ -33,10 +33,14 @@ def test_a_users_file_gives_the_same_number_as_estimate_and_a_complete_run(tmp_p
     assert {"result.json", "estimate.png", "critic.safetensors", "config.yaml", "model"} <= artifacts
     assert run.info.run_name == "temp (C), 1.10 → größe"
     assert f"Mutual information: {result(folder)['mi']:.3f}" in run.data.tags["mlflow.note.content"]
-    (dataset,) = (each.dataset for each in run.inputs.dataset_inputs)
-    assert (dataset.name, dataset.digest) == ("données.csv", json.loads((folder / "job.json").read_text())["data"])
-    assert json.loads(dataset.source) == {"uri": str(tmp_path / "données.csv")}
-    assert Schema.from_json(json.dumps(json.loads(dataset.schema)["mlflow_colspec"])).input_names() == columns
+    datasets = {each.tags[0].value: each.dataset for each in run.inputs.dataset_inputs}
+    digest = json.loads((folder / "job.json").read_text())["data"]
+    for side, names in {"x": columns[:2], "y": columns[2:]}.items():
+        dataset = datasets.pop(side)
+        assert (dataset.name, dataset.digest) == ("données.csv", f"{digest}-{side}")
+        assert json.loads(dataset.source) == {"uri": str(tmp_path / "données.csv")}
+        assert Schema.from_json(json.dumps(json.loads(dataset.schema)["mlflow_colspec"])).input_names() == names
+    assert not datasets
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def test_each_signal_saves_and_the_printed_command_resumes_the_same_mlflow_run(t
     arguments = shlex.split(first.ends_with(75).split("To resume, run: ")[1])[2:]
     (killed,) = mlflow_runs(tmp_path)
     assert killed.info.status == "KILLED"
+    assert all(part in killed.data.tags["mlflow.note.content"] for part in ("SIGTERM", shlex.join(arguments)))
 
     for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
         assert number.name in Train(tmp_path, *arguments, tripwire=at_step(13, number)).ends_with(75)

@@ -28,8 +28,12 @@ def test_submitits_local_executor_runs_a_grouped_sweep(tmp_path):
 
     assert re.search("seed=oops +bad input", output)
     assert_grouped(tmp_path, [tmp_path / "out" / job for job in "02"])
-    names = {run.info.run_name for run in mlflow_runs(tmp_path)}
-    assert names == {f"ring: x → y, {end}" for end in ("seed=0", "seed=1", "sweep over seed")}
+    runs = {run.info.run_name: run for run in mlflow_runs(tmp_path)}
+    parent = runs.pop("ring: x → y, sweep over seed")
+    assert set(runs) == {"seed=0: ring: x → y", "seed=1: ring: x → y"}
+    assert parent.info.status == "FAILED"
+    assert "Of 3 jobs: 2 finished, 1 never trained." in parent.data.tags["mlflow.note.content"]
+    assert sorted(each.tags[0].value for each in parent.inputs.dataset_inputs) == ["x", "y"]
     Train(tmp_path, *SMALL, "seed=1", "output_dir=alone").ends_with(0)
     assert numbers(tmp_path / "out" / "0") != numbers(tmp_path / "out" / "2") == numbers(tmp_path / "alone")
 

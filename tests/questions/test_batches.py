@@ -146,6 +146,10 @@ def test_each_array_of_a_file_survives_a_crash_and_resumes_under_one_parent_run(
     children = runs()
     parent = children.pop(batch)
     assert str(answers).splitlines()[1] in parent.data.tags["mlflow.note.content"]
+    adjusted = {f"{name} → label": p for name, p in answers.table[["question", "p_adjusted"]].to_numpy()}
+    assert {name: each.data.metrics["p_adjusted"] for name, each in children.items()} == adjusted
+    schemas = {each.tags[0].value: each.dataset.schema for each in parent.inputs.dataset_inputs}
+    assert ("layer2" in schemas["x"], "label" in schemas["y"]) == (True, True)
     assert {each.info.status for each in [parent, *children.values()]} == {"FINISHED"}
     assert {each.data.tags["mlflow.parentRunId"] for each in children.values()} == {parent.info.run_id}
     with pytest.raises(InputError, match="different config: seed"):

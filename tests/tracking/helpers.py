@@ -13,6 +13,8 @@ from pathlib import Path
 import requests
 from mlflow import MlflowClient
 
+USER, PASSWORD = "ada", "hunter2-hunter2"
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -84,36 +86,35 @@ def busy_proxy(target, statuses):
         proxy.shutdown()
 
 
-@contextmanager
-def dashboard(folder="."):
-    """A running `mine-dashboard`, and the address that it printed."""
-    command = [sys.executable, "-m", "mine.tracking.dashboard", "--port", str(free_port())]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process, next(line for line in process.stdout if line.startswith("http")).strip()
-        finally:
-            process.kill()
-
-
 class Server:
-    """A real `mlflow server` on loopback, which can be frozen, killed and started again."""
+    """A real `mlflow server` on loopback that needs a login. It can be frozen, killed and started again."""
 
     def __init__(self, folder):
         self.folder, self.port, self.process = folder, free_port(), None
         self.url = f"http://127.0.0.1:{self.port}"
+        self.logins = folder.with_suffix(".ini")
+        self.logins.write_text(
+            f"[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///logins.db\nadmin_username = {USER}\n"
+            f"admin_password = {PASSWORD}\nauth_cache_ttl_seconds = 3600\n"
+        )
+
+    def with_login(self, url=None):
+        return (url or self.url).replace("://", f"://{USER}:{PASSWORD}@")
 
     def start(self):
         if self.process is None:
             options = f"--backend-store-uri sqlite:///server.db --host 127.0.0.1 --port {self.port} --workers 1"
+            secrets = {"MLFLOW_AUTH_CONFIG_PATH": str(self.logins), "MLFLOW_FLASK_SERVER_SECRET_KEY": "test"}
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "mlflow", "server", *options.split()],
+                [sys.executable, "-m", "mlflow", "server", "--app-name", "basic-auth", *options.split()],
                 cwd=self.folder,
-                env={**os.environ, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+                env={**os.environ, **secrets, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
                 start_new_session=True,
             )
         self.signal(signal.SIGCONT)
-        wait_until(lambda: is_healthy(self.url))
-        client = MlflowClient(self.url)
+        wait_until(lambda: self.process.poll() is not None or is_healthy(self.url), 300)
+        assert self.process.poll() is None
+        client = MlflowClient(self.with_login())
         client.search_experiments()  # the server opens its store on the first request
         return client
 

@@ -42,7 +42,7 @@ def test_a_given_run_takes_the_first_record_keeps_what_it_had_and_is_the_parent_
         run = sent(writer, record(monkeypatch, RUN_ID=given))
     assert (run.info.run_id, run.info.run_name, run.info.status) == (given, "theirs", "FINISHED")
     assert (run.data.params, run.data.metrics) == ({"seed": "zero", "rows": "9"}, {"mi": 1})
-    assert run.data.tags["mlflow.note.content"] == "notes\n\n    ours"
+    assert run.data.tags["mlflow.note.content"] == "notes\n\n<!-- mine -->\n\n    ours\n\n<!-- /mine -->"
     assert sent(writer, record(monkeypatch, "second", RUN_ID=given)).data.tags["mlflow.parentRunId"] == given
 
 

@@ -1,4 +1,4 @@
-"""A real `mlflow server` that hangs, dies, or is not there at all."""
+"""A real `mlflow server` with a login, which hangs, dies, or is not there at all."""
 
 import json
 import shutil
@@ -10,10 +10,9 @@ import pytest
 
 from mine.tracking import uploader
 from mine.tracking.commands import dashboard_command
+from mine.tracking.download import downloaded
 from mine.tracking.tracker import Tracker
-from tests.tracking.helpers import Server, busy_proxy, free_port, runs_of, steps_of, sync, wait_until
-
-PASSWORD = "hunter2"
+from tests.tracking.helpers import PASSWORD, USER, Server, busy_proxy, free_port, runs_of, steps_of, sync, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +25,7 @@ def server(tmp_path_factory, empty_store):
 
 @pytest.fixture
 def uri(server, here, monkeypatch):
-    uri = server.url.replace("://", f"://ada:{PASSWORD}@")
+    uri = server.with_login()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     return uri
 
@@ -60,7 +59,7 @@ def assert_no_password(*texts, folders):
 @pytest.fixture
 def client(server, uri, monkeypatch):
     client = server.start()
-    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", server.url)  # to list artifacts
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", uri)  # to list artifacts
     return client
 
 
@@ -78,6 +77,25 @@ def test_a_server_that_hangs_costs_a_whole_batch_under_ten_seconds(server, clien
     wait_until(lambda: [run.info.status for run in runs_of(client, "hangs")] == 6 * ["FINISHED"])
     assert_whole(client, "hangs", 500)
     assert_no_password(caplog.text, dashboard_command(), folders=["out", server.folder])
+
+
+def test_a_wrong_login_is_named_and_the_right_one_sends_the_run_and_fetches_its_files(
+    server, client, monkeypatch, caplog
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server.url)
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", USER)
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", f"not-{PASSWORD}")
+    finish(Tracker("out", "login", None, {}), range(3))
+    (message,) = (message for message in caplog.messages if "Cannot send" in message)
+    assert "not authenticated" in message
+
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
+    done = sync("out")
+    assert done.returncode == 0, done.stderr
+    assert_whole(client, "login", 3)
+    with downloaded(f"runs:/{runs_of(client, 'login')[0].info.run_id}", "result.json") as copy:
+        assert copy.read_bytes() == Path("out/result.json").read_bytes()
+    assert_no_password(message, done.stdout, done.stderr, folders=["out", server.folder])
 
 
 def test_a_server_that_dies_mid_run_gets_the_rest_from_sync_without_duplicates(server, client, caplog):
@@ -106,7 +124,7 @@ def test_sync_outlasts_a_server_that_refuses_each_kind_of_request_once(server, c
     monkeypatch.setenv("MINE_OFFLINE", "1")
     finish(Tracker("out", "busy", None, {}), range(3))
     with busy_proxy(server.url, [500, 429, 502, 503]) as (url, refused):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", server.with_login(url))
         done = sync("out")
     assert done.returncode == 0, done.stderr
     assert set(refused.values()) == {429, 500, 502, 503}

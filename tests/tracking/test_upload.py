@@ -26,7 +26,7 @@ def tracker(folder="out", params=None, **options):
 
 def test_a_run_holds_its_params_config_versions_curves_and_files(writer, here):
     params = {"seed": 3, "data": {"x": ["temp (°C)", "b"], "path": "données.csv"}, "long": "x" * 9000}
-    job = tracker(params=params, tags={"question": "a, [b]"})
+    job = tracker(params=params, tags={"subject": "a, [b]"})
     for step in range(1200):  # more than MLflow takes in one batch
         job.log_metrics({"train/bound": torch.tensor(step / 4)}, step)
     Path("out/result.json").write_text("{}")
@@ -37,7 +37,7 @@ def test_a_run_holds_its_params_config_versions_curves_and_files(writer, here):
     run = sent(writer)
     assert (run.info.status, run.info.run_name) == ("FINISHED", "out")
     assert (run.data.params["seed"], run.data.params["data.x"]) == ("3", '["temp (°C)", "b"]')
-    assert (run.data.tags["version.torch"], run.data.tags["question"]) == (torch.__version__, "a, [b]")
+    assert (run.data.tags["version.torch"], run.data.tags["subject"]) == (torch.__version__, "a, [b]")
     assert run.data.metrics == {"train/bound": 1199 / 4}
     assert steps_of(writer.client, run.info.run_id, "train/bound") == list(range(1200))
     files = here / "mlruns" / "artifacts" / run.info.run_id / "artifacts"
@@ -156,7 +156,7 @@ def test_the_view_shows_a_tiny_p_value_with_its_exponent(writer):
     run = sent(writer)
     view = json.loads(writer.client.get_experiment(run.info.experiment_id).tags["mlflow.sharedViewState.mine"])
     shown = [run.data.tags.get(column[6:-1]) for column in view["columnOrder"] if column.startswith("tags.")]
-    assert shown[:3] == ["0.000", "-0.012 to 0.010", "3.2e-17"]
+    assert shown[:3] == ["found, but too little to measure (0.000)", "-0.012 to 0.010", "3.2e-17"]
 
 
 def test_a_child_is_nested_even_when_it_is_sent_first(writer):
