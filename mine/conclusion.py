@@ -22,7 +22,7 @@ from mine.statistics.bound import by_row
 from mine.statistics.conditional import SPENT
 from mine.statistics.diagnostics import ScoreHistogram
 from mine.statistics.entropy import entropy_ceiling, normalized, true_entropy
-from mine.statistics.inference import StandardError, rotation_p_value, units
+from mine.statistics.inference import DRAWS, StandardError, rotation_p_value, units
 from mine.statistics.permutation import joined_p_value
 from mine.statistics.verdict import agreed, best_range, hidden
 from mine.statistics.warnings import SLIGHT, scarcity, shortfall
@@ -95,6 +95,8 @@ def conclude(pairs: Pairs, found: Terms, explained: Explained | None, was_checke
 
 def _p_value(found: Estimate, t_test: float, pairs: Pairs, seed: int) -> float:
     p_value = rotation_p_value(found.folds, seed) if found.folds[0].rotations else t_test
+    if p_value <= 1 / DRAWS:  # beyond all rotations, where a correction for many questions still needs digits
+        p_value = min(p_value, t_test)
     if not pairs.are_independent:  # rotations keep a design that repeats, such as before and after
         p_value = min(1.0, 2 * p_value, 2 * t_test)
     return joined_p_value(p_value, pairs, seed)

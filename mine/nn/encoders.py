@@ -1,6 +1,6 @@
 """Encoders from labels, images and sequences to vectors of `out_features`. Plain vectors take an `MLP`.
 
-An estimate uses those of nn/patches.py for images and sequences, and these with `encoder.patches=false`.
+An estimate uses those of nn/patches.py for images and sequences. Stored critics hold these, so they must not change.
 None uses batch statistics, so a row's embedding depends on that row alone and weights can be averaged.
 """
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import false_discovery_control
 
 from mine.files import write_atomically
 from mine.jobs.folder import TABLE_FILE
@@ -25,7 +26,7 @@ _COLUMNS: dict[str, Any] = {
     "rows": "Int64",
     "warnings": str,
     "error": str,
-    **dict.fromkeys(["normalized", "best_estimate", "best_interval_low", "best_interval_high"], float),
+    **dict.fromkeys(["normalized", "best_estimate", "best_interval_low", "best_interval_high", "q_value"], float),
 }
 _INPUT_COLUMNS = ["mi", "interval_low", "interval_high", "warnings", "error"]
 _ABOUT_INPUT = (
@@ -121,7 +122,9 @@ def _table(questions: Sequence[Question], results: Mapping[str, Result], errors:
     names = [question.name for question in questions]
     rows = [{"question": name, "error": errors.get(name, ""), **_cells(results.get(name))} for name in names]
     table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
-    return table.assign(p_adjusted=holm(table["p_value"].to_numpy()))
+    answered = table["p_value"].dropna()
+    q_values = pd.Series(false_discovery_control(answered) if len(answered) else (), answered.index, float)
+    return table.assign(p_adjusted=holm(table["p_value"].to_numpy()), q_value=q_values)
 
 
 def _cells(result: Result | None) -> dict[str, object]:

@@ -39,7 +39,7 @@ class StandardError:
         """One-sided, against a true value of 0, with the same widening by √2 as for the rotations."""
         if estimate <= 0:
             return 1.0
-        return max(float(stdtr(self.freedom, -estimate / (2**0.5 * self.error + 1e-12))), 1 / (DRAWS + 1))
+        return float(stdtr(self.freedom, -estimate / (2**0.5 * self.error + 1e-12)))
 
 
 def rotation_p_value(folds: Sequence[FoldScores], seed: int) -> float:

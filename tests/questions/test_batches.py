@@ -166,3 +166,10 @@ def test_holm_lies_between_no_adjustment_and_bonferroni_and_keeps_the_order(valu
     adjusted = holm(raw)
     assert (raw <= adjusted).all() and (adjusted <= np.minimum(1, len(raw) * raw)).all()
     assert (np.diff(adjusted[np.argsort(raw)]) >= 0).all()
+
+
+def test_a_near_copy_on_few_rows_would_pass_any_correction_and_q_values_follow_benjamini_and_hochberg():
+    y = normal(200)
+    table = mine.screen({"copy": y + 0.1 * normal(200, seed=1), "idle": normal(200, seed=2)}, y, overrides=BRIEF).table
+    assert table["p_value"][0] < 0.05 / 1e6
+    assert table["q_value"].tolist() == pytest.approx([2 * table["p_value"][0], table["p_value"][1]])

@@ -38,8 +38,7 @@ def test_nothing_in_the_store_holds_a_cell_of_the_table(tmp_path):
     in_binary = [number.tobytes() for number in numbers]
     for path in files:
         content = path.read_bytes()
-        wanted = spellings + in_binary * (path.name != "critic.safetensors")
-        assert [cell for cell in wanted if cell in content] == [], path
+        assert [cell for cell in spellings + in_binary if cell in content] == [], path
     (parent,) = (run for run in mlflow_runs(tmp_path) if "mlflow.parentRunId" not in run.data.tags)
     assert "'typed'" in parent.data.tags["mlflow.note.content"]
 
