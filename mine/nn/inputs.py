@@ -53,7 +53,8 @@ class CriticInput:
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):
-            raise InputError(f"{self.name}_kind must be one of {', '.join(get_args(Kind))}, not {self.kind!r}.")
+            also = " MILoss also takes x_kind='positions'."
+            raise InputError(f"{self.name}_kind must be one of {', '.join(get_args(Kind))}, not {self.kind!r}.{also}")
         if self.size is not None and not (isinstance(self.size, Integral) and self.size > 0):
             raise InputError(f"{self.name}_dim must be a whole number above 0, not {self.size!r}.")
 
@@ -121,9 +122,14 @@ class CriticInput:
 
 
 def make_critic(
-    critic: str | nn.Module, x: CriticInput, y: CriticInput, hidden: Sequence[int], negatives: int | None
+    critic: str | nn.Module,
+    x: CriticInput,
+    y: CriticInput,
+    hidden: Sequence[int],
+    negatives: int | None,
+    linear_y: bool = False,
 ) -> nn.Module:
-    """The critic that a user's arguments ask for, once they are checked."""
+    """The critic that a user's arguments ask for, once they are checked. `linear_y` applies to a separable one."""
     if negatives is not None and not (isinstance(negatives, int) and negatives > 0):
         raise InputError(f"negatives must be a whole number above 0, or None for all pairs, not {negatives!r}.")
     if isinstance(critic, nn.Module):
@@ -133,6 +139,6 @@ def make_critic(
     if not (isinstance(hidden, Sequence) and hidden and min(hidden) > 0):
         raise InputError(f"hidden must list one or more widths above 0, such as (64, 32), not {hidden!r}.")
     if critic == "separable":
-        return SeparableCritic(x.tower(hidden), y.tower(hidden))
+        return SeparableCritic(x.tower(hidden), y.tower(hidden[-1:] if linear_y else hidden))
     (x_encoder, x_features), (y_encoder, y_features) = x.vectors(hidden[0]), y.vectors(hidden[0])
     return JointCritic(x_encoder, y_encoder, x_features, y_features, hidden)

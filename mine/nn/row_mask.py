@@ -7,6 +7,16 @@ from mine.errors import InputError
 from mine.nn.bounds import Scores
 from mine.nn.critics import shifted_rows
 
+PRIME = 2**31 - 1  # the square of a remainder fits in 64 bits
+
+
+def shuffled(count: int, seed: Tensor) -> Tensor:
+    """A permutation by a hash, which is the same on any device and leaves the user's random numbers alone."""
+    keys = (torch.arange(count, device=seed.device) + (seed + 1) * count) * 48_271 % PRIME
+    for _ in range(2):
+        keys = (keys * keys + 1) % PRIME
+    return keys.argsort(stable=True)
+
 
 def checked_mask(x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor | None:
     """The rows that count, or None for all. A lone row has no mismatched pair, so it does not count."""
@@ -22,14 +32,16 @@ def checked_mask(x: Tensor, y: Tensor, mask: Tensor | None) -> Tensor | None:
     return mask & (mask.sum() > 1)
 
 
-def reordered(parts: tuple[Tensor, ...], order: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+def reordered(parts: tuple[Tensor, ...], order: Tensor, mask: Tensor | None) -> tuple[Tensor, ...]:
     """The rows in `order`, with zeros where the (reordered) mask is False, so that no NaN reaches the critic."""
+    if mask is None:
+        return tuple(part.index_select(0, order) for part in parts)
     return tuple(part[order].masked_fill(~mask.reshape(-1, *[1] * (part.dim() - 1)), 0) for part in parts)
 
 
 def only_rows(scores: Scores, mask: Tensor) -> Scores:
     """Keeps the pairs in which both rows count."""
-    rows, negatives = scores.negative.shape
+    rows, negatives = scores.negative.shape[-2:]
     partner_counts = mask if negatives == rows else mask[shifted_rows(rows, negatives, mask.device)[:, 1:]]
     keep = mask[:, None] & partner_counts
     return Scores(scores.positive, scores.negative, keep if scores.keep is None else keep & scores.keep, mask)

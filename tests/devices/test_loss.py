@@ -29,6 +29,7 @@ CASES = {
     "club": ({"goal": "minimize", "bound": "club", "critic": "joint"}, vectors, {}),
     "masked": ({"goal": "minimize"}, vectors, {"mask": torch.arange(ROWS) % 4 > 0}),
     "own step": ({"ramp": 4}, vectors, {"step": 2}),
+    "positions": ({"x_kind": "positions", "y_kind": "label", "negatives": 3}, padded_maps_and_labels, {}),
     "maps": ({"x_kind": "map", "y_kind": "label"}, padded_maps_and_labels, {"mask": torch.arange(ROWS) > 2}),
 }
 

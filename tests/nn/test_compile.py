@@ -14,7 +14,8 @@ class Model(nn.Module):
     def __init__(self, **options):
         super().__init__()
         self.encoder = nn.Conv1d(2, 3, 1)
-        self.loss_fn = MILoss(3, 4, goal="minimize", x_kind="map", y_kind="label", ramp=3, hidden=(8, 4), **options)
+        options = {"x_kind": "map", **options}
+        self.loss_fn = MILoss(3, 4, goal="minimize", y_kind="label", ramp=3, hidden=(8, 4), **options)
 
     def forward(self, x, labels, mask, step):
         for_main, for_mi = self.loss_fn.adaptive_clip(self.encoder(x))
@@ -44,6 +45,10 @@ def test_one_graph_serves_every_step():
 @pytest.mark.parametrize("bound", [bound for bound in BOUNDS if bound != "mine"])
 def test_no_bound_breaks_the_graph(bound):
     assert_compiled_equals_eager(Model(bound=bound, critic="joint", negatives=2), "eager", [(12, False, None)] * 2)
+
+
+def test_positions_do_not_break_the_graph():
+    assert_compiled_equals_eager(Model(x_kind="positions"), "eager", [(12, True, None)] * 2)
 
 
 def test_changing_steps_and_batch_sizes_do_not_compile_without_end():

@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from mine import InputError, MILoss
 from mine.nn.bounds import BOUNDS
 from mine.nn.optim import parameter_groups
+from mine.nn.row_mask import shuffled
 from tests.nn.helpers import gaussian_pairs, gradients, weights
 
 each_bound = pytest.mark.parametrize("bound", BOUNDS)
@@ -32,8 +33,8 @@ def outcome(loss_fn, x, y, **options):
     return loss_fn.mi, x.grad, gradients(loss_fn)
 
 
-def train(loss_fn, batch, steps, *others):
-    optimizer = torch.optim.Adam(parameter_groups(nn.ModuleList([loss_fn, *others]), lr=0.01))
+def train(loss_fn, batch, steps, *others, lr=0.01):
+    optimizer = torch.optim.Adam(parameter_groups(nn.ModuleList([loss_fn, *others]), lr=lr))
     for step in range(steps):
         optimizer.zero_grad()
         loss_fn(*batch(step)).backward()
@@ -46,7 +47,8 @@ def train(loss_fn, batch, steps, *others):
 )
 def test_the_critic_finds_the_mi_of_gaussians(options):
     loss_fn = make(1, 1, **options)
-    train(loss_fn, lambda step: gaussian_pairs(128, seed=step), 500)
+    train(loss_fn, lambda step: gaussian_pairs(128, seed=step), 400)
+    train(loss_fn.train(), lambda step: gaussian_pairs(128, seed=400 + step), 100, lr=0.002)  # to settle
     held_out = torch.stack([outcome(loss_fn, *gaussian_pairs(256, seed=1000 + index))[0] for index in range(11)])
     assert held_out.median().item() == pytest.approx(0.830, abs=0.1)
 
@@ -69,7 +71,8 @@ def test_the_encoder_moves_towards_the_goal(goal, kept):
 def test_goal_and_weight_act_on_the_encoders_alone(goal, sign, weight):
     x, y = gaussian_pairs(16, 3)
     plain, leaves = make(3, 3), [x.clone().requires_grad_(), y.clone().requires_grad_()]
-    bound = plain.bound(plain.critic(*leaves)).surrogate
+    standard = [(leaf - leaf.detach().mean(0)) / leaf.detach().std(0, correction=0) for leaf in leaves]
+    bound = plain.bound(plain.critic(*standard)).surrogate
     (-bound).backward()
 
     loss_fn = make(3, 3, goal=goal, weight=weight, critic="separable")
@@ -106,7 +109,9 @@ def test_scattered_labelled_rows_still_meet_under_one_shift():
     (x, y), mask = gaussian_pairs(9, 3), torch.arange(9) % 3 == 0
     loss_fn = make(3, 3, negatives=1)
     loss_fn(x, y, mask)
-    scores = loss_fn.critic(x[mask], y[mask]).negative
+    order = shuffled(9, torch.tensor(0))
+    rows = (side[order[mask[order]]] for side in (x, y))
+    scores = loss_fn.critic(*((side - side.mean(0)) / side.std(0, correction=0) for side in rows)).negative
     assert_close(loss_fn.mi, scores.diagonal().mean() - scores.diagonal(1).exp().mean().log())
 
 

@@ -74,6 +74,39 @@ def test_the_trained_critic_and_its_state_are_as_in_the_plain_game():
     assert_close(x.grad, x_gradient)  # either side may be the learned one
 
 
+@pytest.mark.parametrize(("width", "nats"), [(1, 0.2), (4, 0.2), (16, 0.2), (4, 4.6), (4, 9.2), (32, 9.2)])
+def test_the_gradient_is_that_of_the_true_mi(width, nats):
+    """For z = a x + noise, I = width · ln(1 + a²) / 2."""
+    loss_fn, gain = make(width, width, goal="minimize"), torch.tensor(math.expm1(2 * nats / width) ** 0.5)
+    gain.requires_grad_()
+    for x, noise in torch.randn(30, 2, 128, width):
+        (loss_fn(gain * x + noise, x) / 30).backward()
+    assert gain.grad.item() == pytest.approx((width * gain / (1 + gain**2)).item(), rel=0.15)
+
+
+@pytest.mark.parametrize(("classes", "width"), [(2, 2), (5, 5), (2, 16)])
+def test_the_gradient_for_a_faint_label_has_about_the_true_size(classes, width):
+    """The exact posterior is softmax(gain · z). The kernel shrinks a wider embedding's gradient more."""
+    loss_fn, gain = make(width, classes, goal="minimize", y_kind="label"), torch.tensor(0.7, requires_grad=True)
+
+    def draw(rows):
+        labels = torch.randint(classes, (rows,))
+        return gain * torch.eye(width)[labels] + torch.randn(rows, width), labels
+
+    z, labels = draw(200_000)
+    (truth,) = torch.autograd.grad(-nn.functional.cross_entropy(gain * z[:, :classes], labels), gain)
+    for _ in range(40):
+        (loss_fn(*draw(128)) / 40).backward()
+    assert 0.4 < gain.grad / truth < 1.6
+
+
+def test_a_side_wider_than_the_batch_is_still_pushed_apart():
+    gain, loss_fn = torch.tensor(1.0, requires_grad=True), make(4, 200, goal="minimize")
+    x, noise = torch.randn(2, 64, 4)
+    loss_fn(gain * x + noise, x.repeat(1, 50)).backward()
+    assert gain.grad.item() == pytest.approx(2, rel=0.3)
+
+
 def test_it_compiles_to_one_graph():
     torch.compiler.reset()
     (x, y), compiled = gaussian_pairs(16, 3), make(3, 3, goal="minimize")
@@ -90,17 +123,21 @@ def test_club_with_the_true_critic_has_its_closed_form():
     assert value.item() == pytest.approx(rho**2 / (1 - rho**2), abs=0.06)
 
 
+def standardized(loss_fn, *sides):
+    return [(side - each.mean) / each.spread for side, each in zip(sides, loss_fn.standardize.values(), strict=True)]
+
+
 def test_club_trains_its_critic_by_likelihood_and_the_encoder_descends_the_bound():
     loss_fn = make(1, 1, "club", "minimize", critic="separable")
     optimizer = torch.optim.Adam(loss_fn.parameters(), lr=0.01)
     for seed in range(80):
         loss_fn.train_critic(*gaussian_pairs(128, seed=seed), optimizer)
     x, y = gaussian_pairs(256, seed=100)
-    mi, x_gradient, critic = outcome(loss_fn, x, y)
+    mi, x_gradient, critic = outcome(loss_fn.eval(), x, y)
     assert 0.83 < mi < 1.3 * 0.81 / 0.19  # the truth, and CLUB's own at ρ = 0.9
-    loss_fn.bound.upper(loss_fn.critic(x.requires_grad_(), y)).backward(inputs=[x])
+    loss_fn.bound.upper(loss_fn.critic(*standardized(loss_fn, x.requires_grad_(), y))).backward(inputs=[x])
     assert_close(x_gradient, x.grad)
-    twin = make(1, 1, "infonce")
+    twin = make(1, 1, "infonce").eval()
     twin.load_state_dict(loss_fn.state_dict())
     twin(x, y).backward()
     assert_close(critic, gradients(twin))
@@ -134,6 +171,21 @@ def test_a_critic_that_lags_is_warned_of_once(critic, monkeypatch):
     (message,) = warnings_of(make(1, 1, goal="minimize", critic=critic), 1e-6, batch)
     assert "closed form finds" in message
     assert warnings_of(make(1, 1, goal="minimize", critic=critic), 0.01, batch) == []
+
+
+def test_a_critic_that_is_slow_but_learning_or_spikes_is_not_warned_of():
+    def warned(readings):
+        watch = fooled.FooledWatch(is_opponent=True)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            for reading in readings:
+                watch.see(reading, lambda: torch.tensor(0.8))
+        return bool(caught)
+
+    spiky = torch.full((600,), 0.4)
+    spiky[9::100] = -50
+    assert not warned(spiky)
+    assert not warned(torch.linspace(0, 0.4, 600))
+    assert warned(torch.full((600,), 0.05))
 
 
 def test_a_bound_that_stays_under_zero_is_warned_of(monkeypatch):

@@ -19,7 +19,8 @@ def same_pairs_in_one_process(model, step, encoder):
     """The bound on both ranks' rows, with negatives only between rows of the same rank."""
     x, y, masks = zip(*(rows_of(rank, step) for rank in range(2)), strict=True)
     masks = [mask & (mask.sum() > 1) for mask in masks]
-    positive, negative, keep, _ = model.loss_fn.critic(encoder(torch.cat(x)), torch.cat(y))
+    sides = zip(model.loss_fn.standardize.values(), (encoder(torch.cat(x)), torch.cat(y)), strict=True)
+    positive, negative, keep, _ = model.loss_fn.critic(*(each(side, torch.cat(masks), False) for each, side in sides))
     keep = keep & torch.block_diag(*(mask[:, None] & mask for mask in masks))
     surrogate, model.mi = model.loss_fn.bound(Scores(positive, negative, keep, torch.cat(masks)))
     model.loss_fn.calls += 1
