@@ -88,7 +88,7 @@ class GradientHealth(Callback):
 
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._monitor:
-            self._monitor.audit.leaves.after_backward()
+            self._monitor.after_backward()
 
     def on_before_optimizer_step(self, trainer: Trainer, pl_module: LightningModule, optimizer: Optimizer) -> None:
         if self._monitor:

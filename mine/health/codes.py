@@ -18,7 +18,13 @@ FAULTS = (
 SYMPTOMS = ("exploding_gradient", "vanishing_gradient", "muted_gradient", "gem_at_bound")
 CODES = FAULTS + SYMPTOMS
 # Only the user's own training can have these, so the config has no keys for them. They warn by default.
-LOOP_CODES = ("detached_backbone", "zero_learning_rate")
+LOOP_CODES = (
+    "detached_backbone",
+    "zero_learning_rate",
+    "optimizer_not_stepped",
+    "zero_grad_not_called",
+    "rounded_updates",
+)
 
 
 def resolve(checks: Mapping[str, Action]) -> dict[str, Action]:

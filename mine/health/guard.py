@@ -70,6 +70,7 @@ class Guard:
 
     def __init__(self, device: torch.device, scaler: Any, distributed: bool, skip: bool) -> None:
         self.device, self.scaler, self.distributed, self.skip = device, scaler, distributed, skip
+        self.on_step: list[Callable[[Optimizer], None]] = []  # called once a step, with the gradients in place
         self.step = 0
         self.stepped = False  # in this batch
         self.waiting = False  # the last reading is still on the device
@@ -170,6 +171,8 @@ class Guard:
             self.measure(optimizer)
         elif id(optimizer) not in self._measured:
             self.measure(optimizer)
+        for listener in self.on_step:
+            listener(optimizer)
         reading = self._measured.pop(id(optimizer))
         reading.still_scaled, values = getattr(optimizer, "grad_scale", None) is not None, reading.values
         if self.skip and isinstance(values, Tensor):

@@ -16,8 +16,10 @@ from mine.health.locate import parameter_names
 from mine.health.loop import Loop
 from mine.health.metrics import norm_metrics
 from mine.health.rates import RateWatch
+from mine.health.rounding import RoundingWatch
 from mine.health.state import StateWatch
 from mine.health.trends import FAINT, Trend
+from mine.health.updates import UpdateWatch
 
 LOOK_EVERY = 10  # steps between reads from a GPU, and between looks at the model's state
 SHORTEST_FIT = 10  # steps; a fit of at least this many is judged at its end on what there is
@@ -33,6 +35,8 @@ class Monitor:
         self.audit = Audit(self.model, findings, ignore)
         self.state = StateWatch(self.model)
         self.rates = RateWatch(self.model, ignore)
+        self.updates, self.rounding = UpdateWatch(self.model, quiet.PATIENCE), RoundingWatch(quiet.PATIENCE)
+        self.guard.on_step += [self.updates.see_step, self.rounding.see_step]
         self.incidents = Incidents(loop, 1 if guard.reading_is_free(loop.device) else LOOK_EVERY)
         self._names: dict[int, str] = {}
         self._latest: dict[int, Reading] = {}  # each optimizer's last good step
@@ -56,6 +60,12 @@ class Monitor:
     def before_backward(self, loss: Tensor) -> None:
         self.guard.see_loss(loss)
         self.audit.before_backward(loss)
+        self.updates.before_backward()
+
+    def after_backward(self) -> None:
+        self.audit.leaves.after_backward()
+        if any(not trend.worked for trend in self.history.trends.values()):  # an optimizer that has had no gradient
+            self.updates.after_backward()
 
     def end_batch(self) -> None:
         step = self.guard.step
@@ -63,6 +73,7 @@ class Monitor:
         if not self.guard.stepped:
             return  # gradients are still accumulating
         self.history.steps = step + 1
+        self.updates.end_batch(self.loop.optimizers)
         look = self.history.steps % LOOK_EVERY == 0
         log = self.loop.log_every > 0 and self.history.steps % self.loop.log_every == 0
         self.rates.record(self.loop.optimizers, step, may_read=look)
@@ -72,6 +83,7 @@ class Monitor:
             self.settle()
         if look:
             self._report(self.state.symptoms() + self.rates.verdicts(self.loop.optimizers, step, quiet.PATIENCE), step)
+            self._report([*self.updates.verdicts(self.loop.optimizers, quiet.PATIENCE), *self.rounding.findings], step)
         if self.history.steps % (4 * LOOK_EVERY) == 0:
             self.check_state()
         if log:
@@ -87,6 +99,10 @@ class Monitor:
         if SHORTEST_FIT <= self.history.steps <= quiet.PATIENCE:
             self._report(self.audit.verdicts(SHORTEST_FIT - 2), step)
             self._report(self.rates.verdicts(self.loop.optimizers, step, self.history.steps), step)
+            self._report(self.updates.verdicts(self.loop.optimizers, self.history.steps), step)
+        elif not self.history.steps and self.updates.backward_passes >= quiet.PATIENCE:
+            self.updates.end_batch(self.loop.optimizers)
+            self._report(self.updates.verdicts(self.loop.optimizers, 1), step)
         for index, trend in self.history.trends.items():
             if index in self._latest and SHORTEST_FIT <= trend.steps < quiet.PATIENCE:
                 self._report(self._judge_quiet(self._latest[index], trend.steps), step)
@@ -142,6 +158,9 @@ class Monitor:
         parameters, trend = self._named(reading, reading.parameters), self.history.trends[reading.optimizer]
         if trend.converged and abs(reading.loss) < FAINT:
             return []  # an exact fit, or a hinge loss with every margin met
+        erased = [name for name, p in parameters.items() if id(p) in self.updates.received]
+        if erased and not trend.worked and all(name not in self.ignore for name in erased):
+            return [quiet.erased(erased)]
         return quiet.judge_quiet(self.model, parameters, trend, steps, self.audit, self.ignore, self.findings)
 
     def _report(self, findings: Iterable[Finding], step: int) -> None:

@@ -73,6 +73,14 @@ def judge_quiet(
     return found + _detached(detached, everything) + _vanishing(faint, steps)
 
 
+def erased(names: list[str]) -> Finding:
+    message = (
+        f"the backward pass gives {listed(names)} a gradient, but it is gone by the step, so it does not train. "
+        "zero_grad() is called between the two. Call it before the backward pass, or after the step."
+    )
+    return Finding("no_gradient", names[0], message)
+
+
 def _norm_underflows(parameter: nn.Parameter) -> bool:
     return parameter.grad is not None and bool(stored_values(parameter.grad).nan_to_num().any())
 

@@ -102,9 +102,9 @@ class GradientWatch:
             self._monitor.audit.cancel()
             if kind is not None:
                 self._monitor.tally()
-            elif self._history.steps:
-                self._monitor.end_fit()
-            else:
+                return
+            self._monitor.end_fit()
+            if not self._history.steps:
                 self._findings.note("the optimizer took no step inside watch_gradients, so nothing was checked.")
 
     def _start(self, undo: ExitStack) -> None:
@@ -133,7 +133,7 @@ class GradientWatch:
         try:
             return backward(tensors, *args, **kwargs)
         finally:
-            self._monitor.audit.leaves.after_backward()
+            self._monitor.after_backward()
 
     def _scaler_step(
         self, step: Callable[..., Any], scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any
