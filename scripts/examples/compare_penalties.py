@@ -1,19 +1,18 @@
 """Removes three nuisances from a Fashion-MNIST classifier's embedding, with MILoss, MMD and a plain adversary.
 
 Each nuisance is fixed for each row and independent of the label. The leak is a fresh `mine.estimate` on new rows.
-The images are those of Debian's dataset-fashion-mnist, or the same files in --folder, halved to 14 × 14.
+It is the bias-corrected one, since a bound that reads too low would flatter a penalty.
 """
 
 import argparse
-import gzip
 from collections.abc import Callable
 from itertools import product
-from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
+from example_run import fashion_mnist
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, cross_entropy, mse_loss, one_hot
+from torch.nn.functional import cross_entropy, mse_loss, one_hot
 
 import mine
 
@@ -72,16 +71,7 @@ PENALTIES: dict[str, Callable[[int], nn.Module | None]] = {  # by the number of 
 }
 
 
-def load(folder: Path) -> tuple[Tensor, Tensor]:
-    def read(name: str, header: int) -> Tensor:
-        return torch.tensor(np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header))
-
-    rows = TRAINING_ROWS + NEW_ROWS
-    images = read("train-images-idx3-ubyte.gz", 16).view(-1, 28, 28)[:rows] / 255
-    return avg_pool2d(images, 2), read("train-labels-idx1-ubyte.gz", 8)[:rows].long()
-
-
-def run(images: Tensor, labels: Tensor, name: str, method: str, seed: int, noise: float) -> tuple[float, float]:
+def run(images: Tensor, labels: Tensor, name: str, method: str, seed: int, noise: float) -> tuple[Any, float]:
     """The leak in nats, and the accuracy."""
     torch.manual_seed(seed)
     images, nuisance = NUISANCES[name](images)
@@ -99,20 +89,17 @@ def run(images: Tensor, labels: Tensor, name: str, method: str, seed: int, noise
     with torch.no_grad():
         z = encoder(images[TRAINING_ROWS:]) + noise * torch.randn(NEW_ROWS, FEATURES)
         accuracy = (head(z).argmax(1) == labels[TRAINING_ROWS:]).float().mean().item()
-    return mine.estimate(z, nuisance[TRAINING_ROWS:], seed=seed, overrides=["preset=fast"]).mi, accuracy
+    return mine.estimate(z, nuisance[TRAINING_ROWS:], seed=seed, overrides=["preset=fast"]).best_estimate, accuracy
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--folder", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--nuisances", nargs="+", choices=NUISANCES, default=list(NUISANCES))
     parser.add_argument("--methods", nargs="+", choices=PENALTIES, default=list(PENALTIES))
     parser.add_argument("--noise", type=float, default=0.3, help="added to the embedding, in training and afterwards")
     options = parser.parse_args()
-    if not options.folder.is_dir():
-        parser.error(f"There is no {options.folder}. Install dataset-fashion-mnist, or pass --folder.")
-    images, labels = load(options.folder)
+    images, labels = fashion_mnist(TRAINING_ROWS + NEW_ROWS)
     for seed, name, method in product(options.seeds, options.nuisances, options.methods):
         leak, accuracy = run(images, labels, name, method, seed, options.noise)
         print(f"seed {seed}  {name:15} {method:10} leak {leak:z6.3f}  accuracy {accuracy:.1%}", flush=True)

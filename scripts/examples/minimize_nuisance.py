@@ -70,7 +70,7 @@ def judge(model: Classifier, images: Tensor, labels: Tensor, seed: int) -> dict[
     pixels, scanner = scan(images)
     embedding = model.embed(pixels)
     accuracy = (model.head(embedding).argmax(1) == labels).float().mean().item()
-    return {"accuracy": accuracy, "leak": mine.estimate(embedding, scanner, seed=seed).mi}
+    return {"accuracy": accuracy, "leak": mine.estimate(embedding, scanner, seed=seed).best_estimate}
 
 
 def plot(outcomes: dict[str, dict[str, float]]) -> Figure:

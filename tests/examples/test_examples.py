@@ -37,3 +37,31 @@ def test_minimising_removes_nine_tenths_of_the_leak_for_three_points_at_most(run
     assert metrics["no_penalty/leak"] > 0.2
     assert metrics["closed_form/leak"] <= 0.1 * metrics["no_penalty/leak"]
     assert metrics["closed_form/accuracy"] >= metrics["no_penalty/accuracy"] - 0.03 > 0.9
+
+
+needs_images = pytest.mark.skipif(
+    not Path("/usr/share/datasets/fashion-mnist").is_dir(), reason="needs Debian's dataset-fashion-mnist"
+)
+
+
+@pytest.mark.slow
+def test_the_gan_finds_more_modes_by_the_recipe(run_example):
+    metrics = run_example("gan-modes", "--seed=2")[1].data.metrics
+    assert metrics["recipe/modes"] > metrics["no_mi/modes"]
+
+
+@pytest.mark.slow
+@needs_images
+def test_the_bottleneck_narrows_as_beta_grows(run_example):
+    client, run = run_example("bottleneck", "--seed=1")
+    points = sorted(client.get_metric_history(run.info.run_id, "MILoss/nats"), key=lambda point: point.step)
+    nats = [point.value for point in points]
+    assert nats == sorted(nats, reverse=True)
+    assert nats[-1] < 3 < nats[0]
+
+
+@pytest.mark.slow
+@needs_images
+def test_local_infomax_beats_the_untrained_encoder_and_matches_plain_infonce(run_example):
+    metrics = run_example("local-infomax", "--seed=1")[1].data.metrics
+    assert metrics["MILoss/accuracy"] > max(metrics["untrained/accuracy"], metrics["plain_infonce/accuracy"] - 0.01)
