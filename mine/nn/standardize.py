@@ -40,23 +40,17 @@ class Standardize(nn.Module):
         return standard if values.dim() == 2 else standard.movedim(-1, 1)
 
     def _update(self, columns: Tensor, real: Tensor | None, across_ranks: bool) -> tuple[Tensor, Tensor]:
-        batch_mean, variance = _moments(columns.flatten(0, -2), None if real is None else real.flatten(), across_ranks)
+        rows, keep = columns.flatten(0, -2).T, None if real is None else real.flatten()
+        rows = rows if keep is None else rows.where(keep, 0)
+        batch_mean = masked_mean(rows, keep, (-1,), across_ranks)
+        variance = masked_mean((rows - batch_mean[:, None]).square_(), keep, (-1,), across_ranks)
         rate, old_mean, old_spread = (buffer.to(columns.dtype) for buffer in (self.rate, self.mean, self.spread))
         usable = (rate * variance.sum()).log().abs() < math.inf  # neither 0, nor NaN, nor infinite
-        shift = batch_mean - old_mean
-        spread = (
-            old_spread.square().addcmul_(shift, shift * rate).lerp_(variance, rate).sqrt_().where(usable, old_spread)
-        )
+        old_variance = old_spread.square() + rate * (batch_mean - old_mean).square()
+        spread = old_variance.lerp_(variance, rate).sqrt_().where(usable, old_spread)
         mean = old_mean.lerp(batch_mean, rate).where(usable, old_mean)
         update_buffers(self, mean=mean, spread=spread, rate=(rate / (1 + rate)).clamp_(min=RATE).where(usable, rate))
         return mean, spread
 
     def identity_state(self) -> dict[str, Tensor]:
         return {"mean": torch.zeros_like(self.mean), "spread": torch.ones_like(self.spread), "rate": 0 * self.rate}
-
-
-def _moments(rows: Tensor, keep: Tensor | None, across_ranks: bool) -> tuple[Tensor, Tensor]:
-    """The mean and variance of each column of (N, C)."""
-    rows = (rows if keep is None else rows.where(keep[:, None], 0)).T
-    mean = masked_mean(rows, keep, (-1,), across_ranks)
-    return mean, masked_mean((rows - mean[:, None]).square_(), keep, (-1,), across_ranks)
