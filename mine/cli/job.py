@@ -85,11 +85,16 @@ def _is_alone(settings: Settings) -> bool:
 def _supervise(ranks: list[int], settings: Settings, options: JobOptions) -> int:
     """What can be refused is refused before any rank starts."""
     # A launcher's ranks meet first, so that they end together and one of them says why.
-    if isinstance(settings.data, FileData) and detect_launch() is None:
-        from mine.data.select import check_names
-
+    if detect_launch() is None:
         with stop.at_once():
-            check_names(settings.data)
+            if isinstance(settings.data, FileData):
+                from mine.data.select import check_names
+
+                check_names(settings.data)
+            if settings.accelerator != "cpu":
+                from mine.cluster.devices import wants_gpus
+
+                wants_gpus(settings)
     attempt = f"{options.number}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
     config = settings.model_dump(mode="json")
     return supervise("mine.cli.rank", ranks, {"config": config, "options": asdict(options), "attempt": attempt})

@@ -67,25 +67,36 @@ def check_device(settings: "Settings") -> None:
             torch.cuda.set_device(Ranks.agreed_device)
 
 
-def _find_device(settings: "Settings") -> tuple[torch.device, str | None]:
-    """The device that this process can use, and why its GPU is not that device."""
+def wants_gpus(settings: "Settings", process: str = "this process") -> bool:
+    """Whether the job is to run on GPUs. It refuses too few of them, and starts CUDA on none."""
     if settings.accelerator == "cpu":
-        return _CPU, None
+        return False
     gpus = torch.cuda.device_count()  # this asks the driver, which also lists GPUs that CUDA cannot start on
     has_gpu = gpus > 0 or _has_gpu_that_torch_lacks()
     if settings.accelerator == "auto" and not has_gpu:
-        return _CPU, None
-    ranks = job_ranks(settings)
-    process = "this process" if ranks.size == 1 else f"rank {ranks.rank} on {socket.gethostname()}"
-    by_task = gpus == 1 and slurm.gives_gpus_by_task(settings.devices)
-    if not has_gpu or (0 < gpus < settings.devices and not by_task):
+        return False
+    if not has_gpu or (0 < gpus < settings.devices and not _has_own_gpu(settings)):
         fix = f"Set devices={gpus} or accelerator=cpu." if gpus else "Set accelerator=cpu, or run where there is a GPU."
         raise InputError(
             f"accelerator={settings.accelerator} with devices={settings.devices} needs {settings.devices} CUDA "
             f"GPU(s), but {process} sees {gpus}. {fix}"
         )
+    return True
+
+
+def _has_own_gpu(settings: "Settings") -> bool:
+    return torch.cuda.device_count() == 1 and slurm.gives_gpus_by_task(settings.devices)
+
+
+def _find_device(settings: "Settings") -> tuple[torch.device, str | None]:
+    """The device that this process can use, and why its GPU is not that device."""
+    rank = dist.get_rank() if world_size(settings) > 1 and dist.is_initialized() else None
+    process = "this process" if rank is None else f"rank {rank} on {socket.gethostname()}"
+    if not wants_gpus(settings, process):
+        return _CPU, None
+    ranks = job_ranks(settings)
     # One process keeps its current GPU. Many take their node's in order, unless SLURM gave each its own.
-    index = None if ranks.size == 1 else 0 if by_task else ranks.rank % settings.devices
+    index = None if ranks.size == 1 else 0 if _has_own_gpu(settings) else ranks.rank % settings.devices
     if (cause := _gpu_fault(index)) is None:
         return torch.device("cuda", torch.cuda.current_device() if index is None else index), None
     fault = (

@@ -54,7 +54,7 @@ def test_a_users_file_gives_the_same_number_as_estimate_and_a_complete_run(tmp_p
         (["precision=fp8"], {}, "precision"),
         (["data=file", "data.path=gone.csv", "data.x=[a]", "data.y=[b]"], {}, "gone.csv"),
         (["data.rows=5"], {}, "rows"),
-        (["accelerator=gpu", "devices=64"], {}, "64 CUDA.*accelerator=cpu"),
+        (["accelerator=gpu", "devices=64"], {}, "64 CUDA.*this process sees 0.*accelerator=cpu"),
         (["num_nodes=2"], {}, "srun or torchrun"),
         (["devices=2"], {"SLURM_NTASKS": "1", "SLURM_PROCID": "0"}, "world size of 1.*make 2"),
         (["output_dir=/dev/null/out"], {}, "/dev/null/out"),

@@ -16,6 +16,7 @@ from mine.questions.answers import holm
 from mine.questions.batch import ask
 from mine.questions.planning import plan
 from tests.data.helpers import noise
+from tests.helpers import BRIEF, normal
 
 QUICK = ["preset=fast", "training.max_steps=30"]
 
