@@ -61,6 +61,12 @@ def test_a_range_stays_open_where_nothing_confirms_a_strong_bound():
     assert found.mi > 1.3 and found.best_interval[1] == np.inf and "open_interval" in codes(found)
 
 
+def test_a_range_stays_open_where_a_network_draws_sharp_edges():
+    x, noise = np.random.default_rng(0).uniform(size=(2, 3000, 2))
+    found = fast(x, x + 0.02 * noise)
+    assert holds(found, 2 * (0.01 - np.log(0.02)))
+
+
 def test_a_range_closes_on_few_rows_and_few_columns():
     found = fast(*gaussian(1, 0.8, 150))
     assert holds(found, 0.511) and np.ptp(found.best_interval) < 0.45

@@ -26,7 +26,8 @@ def estimates_of(
     """The first estimator's, and those of the others that were worth their time."""
     if is_constant(pairs):
         return [Estimate([FoldScores.of_rows(s.test, np.zeros(len(s.test))) for s in splits], gaussian_mi=[0.0])]
-    first, others = _cross_fit(estimators[0], pairs, splits, runtime), []
+    first = _cross_fit(estimators[0], pairs, splits, runtime)
+    others: list[Estimate] = []
     for estimator in estimators[1:]:
         if not (checked := estimator.worth_checking(pairs, splits, [first, *others])):
             continue
@@ -54,9 +55,7 @@ def _cross_fit(estimator: Estimator, pairs: Pairs, splits: Sequence[Split], runt
     share = runtime.sharing.share(splits)
     parts = runtime.sharing.gather(lambda: _estimate(estimator, pairs, share, runtime) if share else None)
     # Ranks that train together must also go on together, so all take the first one's word.
-    found = runtime.ranks.gather(lambda: _joined([part for part in parts if part]) if runtime.ranks.is_first else None)[
-        0
-    ]
+    found, *_ = runtime.ranks.gather(lambda: _joined(list(filter(None, parts))) if runtime.ranks.is_first else None)
     assert found is not None
     if found.is_bound and (saturated := saturation(found.folds, pairs)):
         found = replace(found, doubt="The bound is saturated, and no other estimator found more").warned(saturated)

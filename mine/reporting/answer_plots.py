@@ -43,8 +43,7 @@ def _kinds(table: pd.DataFrame, level: float) -> list[tuple[pd.DataFrame, dict[s
 
 
 def _mark_warnings(axes: Axes, table: pd.DataFrame, across: pd.Series, up: pd.Series) -> None:
-    """But for the one that every conditional answer carries."""
-    codes = table["warnings"].map(lambda cell: set(cell.split()) - {"difference_of_bounds"})
+    codes = table["warnings"].map(lambda cell: set(cell.split()))
     if (warned := codes.map(bool)).any():
         label = textwrap.fill(f"warning: {', '.join(sorted(set().union(*codes)))}", 50)
         axes.plot(across[warned], up[warned], "s", color=ORANGE, markersize=12, markerfacecolor="none", label=label)

@@ -12,7 +12,7 @@ from mine.statistics.bound import FoldScores
 from mine.statistics.entropy import entropy, entropy_ceiling
 from mine.statistics.inference import units
 
-MAX_RESOLVED = 5.0  # nats. A critic cannot make one coordinate much sharper than this
+MAX_RESOLVED = 5.0  # nats. A network cannot be relied on to draw a dependence that is much sharper
 SLIGHT, SHORT = 0.1, 0.2  # nats
 FEW_UNITS = 500
 STILL_RISING = 0.02  # nats

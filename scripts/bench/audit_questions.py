@@ -166,7 +166,7 @@ def transfer(number: int) -> Question:
 
 
 def _pick(rng: Rng, choices: Sequence[T]) -> T:
-    return choices[rng.integers(len(choices))]
+    return choices[int(rng.integers(len(choices)))]
 
 
 def _additive(signal: Array, noise: Array) -> float:

@@ -14,7 +14,7 @@ NAMES = ["温度", "ความชื้น", "दबाव", "ρ $x_$ \U0010ff
 @pytest.mark.filterwarnings("error:Glyph")
 def test_names_in_any_script_are_drawn_and_warnings_marked(caplog):
     numbers = dict.fromkeys(["mi", "interval_low", "interval_high", "p_adjusted"], 0.1)
-    warnings = ["", "saturated", "difference_of_bounds", ""]
+    warnings = ["", "saturated", "", ""]
     figure = Answers(
         pd.DataFrame({"question": NAMES, **numbers, "warnings": warnings, "error": ""}), {}, title=NAMES[0]
     ).plot()

@@ -48,13 +48,15 @@ class Side(NamedTuple):
 
 
 def explain(pairs: Pairs, seed: int) -> Explained:
-    assert pairs.given is not None
+    known = pairs.given
+    assert known is not None
     if pairs.clock is not None:
-        pairs = replace(pairs, given=join(pairs.given, Table(pairs.clock, (CLOCK,), pairs.given.codes[:, :0], (), ())))
+        known = join(known, Table(pairs.clock, (CLOCK,), known.codes[:, :0], (), ()))
+        pairs = replace(pairs, given=known)
     unit = np.arange(len(pairs)) if pairs.groups is None else pairs.groups
     deck = np.argsort(np.random.default_rng(seed).permutation(unit.max() + 1)[unit], kind="stable")
     parts = [np.sort(rows) for rows in np.array_split(deck, math.ceil(len(pairs) / ROWS_AT_ONCE))]
-    x, y, z = read(pairs.x, pairs.y, pairs.given, asked=2)
+    x, y, z = read(pairs.x, pairs.y, known, asked=2)
     columns, split = np.hstack([x.columns, y.columns]), x.columns.shape[1]
     raw = np.hstack([x.numbers[:, x.normalised], y.numbers[:, y.normalised]])
     is_scaled = np.isin(np.arange(columns.shape[1]), np.r_[x.normalised, split + y.normalised])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from torch import Tensor
 
 from mine.data.splits import Fold
 from mine.estimators.critic.preprocessing.canonical import FLOOR
@@ -21,7 +22,8 @@ def validation_blocks(scorer: Scorer, folds: Sequence[Fold], critic: Critic) -> 
 
 
 def validate(scorer: Scorer, folds: Sequence[Fold], critic: Critic) -> list[ValidationBound]:
-    blocks, tops = list(validation_blocks(scorer, folds, critic)), {}
+    blocks = list(validation_blocks(scorer, folds, critic))
+    tops: dict[int, Tensor] = {}
     for block in blocks:  # limited much as the final scores will be, so that one wild pair cannot decide
         top = tops.setdefault(block.fold, block.scores.diagonal().max())
         block.scores.sub_(top).clamp_(-SPAN, 0)

@@ -1,7 +1,7 @@
 """The method, step by step: I(x; y) ≈ the mean of ln q(y | x) - ln q(y) over held-out rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
 
@@ -24,7 +24,7 @@ from mine.estimators.density.training import MaximumLikelihood, Resident, valida
 from mine.estimators.limits import CHOICE_ROWS, FIT_ROWS, NARROW
 from mine.estimators.options import NetworkEstimator
 from mine.statistics.best import FIXED_MODEL, NETWORK
-from mine.statistics.warnings import FEW_UNITS, SHORT, SLIGHT, undertraining
+from mine.statistics.warnings import FEW_UNITS, MAX_RESOLVED, SHORT, SLIGHT, undertraining
 from mine.training.fit import train
 from mine.training.runtime import Runtime
 
@@ -85,19 +85,20 @@ class Density(NetworkEstimator):
         choices = choose(fitted, trained.critic, trains, helds, splits[0].blocking.units)
         score = partial(scores, fitted, trained.critic, choices)
         uses_network, is_narrowed = any(choice.uses_network for choice in choices), is_wide(context) or is_wide(target)
-        return Estimate.from_scores(
+        found = Estimate.from_scores(
             (lambda rows: score(rows).mT) if swapped else score,
             [split._replace(blocking=split.blocking.with_about(self.negatives)) for split in splits],
             is_bound=False,
             confirms=True,
             seen_rows=CHOICE_ROWS,
             bias_share=NETWORK if uses_network else FIXED_MODEL,
-            doubt=_UNRESOLVED * any(choice.is_unresolved for choice in choices),
             warnings=[*[_NARROWED] * is_narrowed, *undertraining(trained.recent_gain * uses_network, "likelihood")],
             curves=trained.curves,
             health=trained.health,
             winners=[choice.name for choice in choices],
         )
+        is_beyond_network = uses_network and found.bracket(splits[0].blocking.units).value > MAX_RESOLVED
+        return replace(found, doubt=_UNRESOLVED * (is_beyond_network or any(one.is_unresolved for one in choices)))
 
     def worth_checking(self, pairs: Pairs, splits: Sequence[Split], earlier: Sequence[Estimate]) -> Sequence[Split]:
         """Where a bound may be short, and no later estimate has settled it. A critic of classes is a density model."""

@@ -76,7 +76,8 @@ def fit_preprocessing(
     gaussian_mi = [fit.gaussian_mi for fit in fits]
     if not (fits and initialises):
         nothing = torch.empty(len(folds), 0)
-        return Preprocessing(*(_plain_maps(side, folds, enabled) for side in (x, y)), nothing, nothing, gaussian_mi)
+        plain_x, plain_y = (_plain_maps(side, folds, enabled) for side in (x, y))
+        return Preprocessing(plain_x, plain_y, nothing, nothing, gaussian_mi)
     correlations = pad_sequence([fit.correlations for fit in fits], batch_first=True)
     width = correlations.shape[1]
     x_maps, y_maps = _evened([fit.x for fit in fits], width), _evened([fit.y for fit in fits], width)
