@@ -66,6 +66,7 @@ class EstimatorChoice(Frozen):
     target: str | None = Field(None, alias="_target_")
     objects: tuple[Any, ...] = ()  # estimators that a caller passed, in place of the name
     is_final: bool = Field(False, exclude=True)  # whether they hold the config's options already
+    stored_keys: frozenset[str] = Field(frozenset(), exclude=True)  # the output folder's, which need not be used
 
     @field_serializer("objects", when_used="json")
     def _described(self, objects: tuple[Any, ...]) -> list[str]:
@@ -136,7 +137,7 @@ class Settings(Frozen):
         groups = {"preprocessing": self.preprocessing, "critic": self.critic, "bound": self.bound}
         groups |= {name: getattr(self, name).model_extra for name in ("estimator", "encoder", "training", "evaluation")}
         encoders = {"encoder.x": self.encoder.x.option, "encoder.y": self.encoder.y.option}
-        return _flattened(groups) | encoders | {"compile": self.compile}
+        return flattened(groups) | encoders | {"compile": self.compile}
 
     _known_checks = field_validator("health")(resolve)
 
@@ -148,11 +149,11 @@ class Settings(Frozen):
         return data.model_copy(update={"backbone_sides": sides})
 
 
-def _flattened(group: Options, prefix: str = "") -> Options:
+def flattened(group: Options, prefix: str = "") -> Options:
     flat: Options = {}
     for key, value in group.items():
         if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{key}.")
+            flat |= flattened(value, f"{prefix}{key}.")
         else:
             flat[prefix + key] = tuple(value) if isinstance(value, list) else value
     return flat

@@ -30,7 +30,7 @@ def estimators_of(settings: Settings) -> list[Estimator]:
     defaults = {key_of(option): option.default for built_in in NAMED["auto"] for option in _options(built_in)}
     changed = {key: value for key, value in settings.estimator_options().items() if value != defaults.get(key, ...)}
     estimators = []
-    used: set[str] = set()
+    used = set(settings.estimator.stored_keys)
     for estimator in settings.estimator.objects or _named(settings.estimator):
         free = {key_of(o): o.name for o in _options(estimator) if getattr(estimator, o.name) == o.default}
         taken = {free[key]: value for key, value in changed.items() if key in free}

@@ -14,7 +14,7 @@ from filelock import BaseFileLock, Timeout
 
 from mine import locks
 from mine.config.questions import Transfer
-from mine.config.settings import Settings
+from mine.config.settings import Settings, flattened
 from mine.errors import InputError
 from mine.files import write_atomically
 from mine.storage.job import FORMAT, Job
@@ -104,12 +104,15 @@ def is_finished(path: Path) -> bool:
 
 
 def as_first_asked(settings: Settings) -> Settings:
-    """A history that is left to be chosen is the one that the output folder's answers were given, if it names one."""
+    """The keys that the output folder's job was accepted with stand, and so does a history that is left open."""
     job = _read_job(Path(settings.output_dir).expanduser()) if settings.output_dir else None
-    if not (job and isinstance(settings.question, Transfer) and settings.question.history is None):
+    if job is None:
         return settings
-    question = settings.question.model_copy(update={"history": job.config["question"].get("history")})
-    return settings.model_copy(update={"question": question})
+    estimator = settings.estimator.model_copy(update={"stored_keys": frozenset(flattened(job.config))})
+    question = settings.question
+    if isinstance(question, Transfer) and question.history is None:
+        question = question.model_copy(update={"history": job.config["question"].get("history")})
+    return settings.model_copy(update={"estimator": estimator, "question": question})
 
 
 def stored_fingerprint(path: Path) -> str | None:

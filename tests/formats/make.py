@@ -24,6 +24,8 @@ TINY += ["training.max_steps=120", "training.patience=240", "training.validate_e
 TABLE = [*TINY, "data=file", "data.path=table.csv", "data.y=[y]"]
 UNCORRECTED = [*TABLE, "critic.correction=[]", "training.max_steps=60"]
 SHORT = [*UNCORRECTED, "training.max_steps=30", "training.folds=2", "data.path=sharp.csv"]
+DENSITY = [key for key in UNCORRECTED if not key.startswith(("encoder", "critic", "evaluation"))]
+DENSITY += ["estimator=density", "estimator.hidden=[8]"]
 TRANSFER = ["question=transfer", "data.x=[a]", "question.last=2"]
 RUNS = {  # the arguments, and the checkpoint in which the run is stopped
     "finished": ([*TABLE, "data.x=[a,site]", "evaluation.pointwise=true"], None),
@@ -32,12 +34,12 @@ RUNS = {  # the arguments, and the checkpoint in which the run is stopped
     "screen": ([*UNCORRECTED, "question=screen", "data.x=[site,a,b]"], "001-a/checkpoints/fit.ckpt"),
     "given": ([*UNCORRECTED, "data.x=[a]", "data.given=[b]"], "checkpoints/given.ckpt"),
     "select": ([*UNCORRECTED, "question=select", "question.count=2"], "000-a/checkpoints/fit.ckpt"),
-    "density": ([*UNCORRECTED, "data.x=[a,site]", "estimator=density", "estimator.hidden=[8]"], "checkpoints/fit.ckpt"),
+    "density": ([*DENSITY, "data.path=table.csv", "data.x=[a,site]"], "checkpoints/fit.ckpt"),
     "two-devices": ([*UNCORRECTED, "data.x=[a,site]", "devices=2"], "checkpoints/fit.ckpt"),
     "in-check": ([*SHORT, "data.y=[sharp]", "data.x=[a]", "estimator.hidden=[8]"], "checkpoints/fit-density.ckpt"),
     "in-transfer": ([*SHORT, *TRANSFER], "001-lag_2/checkpoints/fit.ckpt"),
     "finished-given": ([*SHORT, "data.x=[a]", "data.given=[b]"], None),
-    "finished-density": ([*SHORT, "data.x=[a]", "estimator=density", "estimator.hidden=[8]"], None),
+    "finished-density": ([*DENSITY, "data.path=sharp.csv", "data.x=[a]", "training.folds=2"], None),
     "finished-screen": ([*SHORT, "question=screen", "data.x=[a,site]"], None),
     "finished-select": ([*SHORT, "question=select", "data.x=[a,site]", "question.count=2"], None),
     "finished-lags": ([*SHORT, "question=lags", "data.x=[a]", "question.lags=[0]"], None),
