@@ -13,9 +13,10 @@ from lightning.pytorch import Callback, Trainer
 from mine.nn.layers import tensors_of_copy
 from mine.statistics.diagnostics import Curves
 from mine.training.module import Trainable
-from mine.training.stopping import PROGRESS, Stopping, ValidationBound
+from mine.training.stopping import Stopping, ValidationBound
 
 MEMORY = 0.15  # the average reaches back over about this share of the steps so far
+SAME_BOUND = 0.01  # nats, or this share of a bound over 1: other negatives and rounding move it by less
 
 Validate = Callable[[Any], list[ValidationBound]]  # from a critic to the bound of each of its copies
 
@@ -54,7 +55,7 @@ class BestWeights(Callback):
         """Whether loaded weights get the bounds that they got before: else the inputs or the splits have changed."""
         found = zip(self.stopping, self._validate(self.best), strict=True)
         return all(
-            math.isclose(fold.best, now.bound, rel_tol=PROGRESS, abs_tol=PROGRESS)
+            math.isclose(fold.best, now.bound, rel_tol=SAME_BOUND, abs_tol=SAME_BOUND)
             for fold, now in found
             if fold.best > -math.inf
         )

@@ -48,7 +48,7 @@ def test_it_runs_once_in_eval_mode_with_a_bar_also_for_a_difference(model, monke
 
     monkeypatch.setattr(TokenModel, "forward", watched)
     found = estimate(TEXTS, LABELS, f"encoder.x.backbone={model('bert')}", "progress=true", given=normal(200))
-    assert sum(seen) == 200 + 1  # one row tries it out
+    assert sum(seen) == 200 + 2  # one row tries it out, and again to see that it is not random
     assert re.search(r"Encoding texts: 100%.* 200/200", capsys.readouterr().err)
     assert found.conditional and found.mi > 0.15
 

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -8,15 +7,20 @@ import mine
 from tests.end_to_end.processes import TRAIN, Train, mlflow_runs, result
 
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+MEASURED = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stderr=subprocess.STDOUT)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
 def run_bare(cwd):
     """The result of a bare `python train.py`, its output and its peak memory in bytes."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([sys.executable, TRAIN], cwd=cwd, text=True, **pipes) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, output
+    run = subprocess.run(
+        [sys.executable, "-c", MEASURED, sys.executable, TRAIN], cwd=cwd, text=True, capture_output=True
+    )
+    assert run.returncode == 0, run.stdout
     (folder,) = (cwd / "outputs").iterdir()
-    return result(folder), output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return result(folder), run.stdout, int(run.stdout.split()[-1]) * (1 if sys.platform == "darwin" else 1024)
 
 
 def test_the_default_run_is_sane_and_small_and_two_ranks_agree_with_it(tmp_path, tmp_path_factory):

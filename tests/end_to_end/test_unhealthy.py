@@ -5,6 +5,7 @@ from mine.training.checkpoints import Checkpoints
 from tests.end_to_end.processes import SMALL, Train, mlflow_runs, result, statuses
 
 JOB = [*SMALL, "encoder.x._target_=tests.end_to_end.encoders.Decaying", "checkpoint_seconds=0", "output_dir=out"]
+JOB += ["data.name=1v1-normal-0.75"]
 
 
 def test_a_fault_gives_exit_code_3_a_failed_run_and_a_checkpoint_that_resumes(tmp_path):
@@ -21,7 +22,7 @@ def test_a_fault_gives_exit_code_3_a_failed_run_and_a_checkpoint_that_resumes(tm
 
     Train(tmp_path, *JOB).ends_with(0)
     assert statuses(tmp_path / "out") == ["RUNNING", "FAILED", "RUNNING", "FINISHED"]
-    assert result(tmp_path / "out")["mi"] > 0
+    assert result(tmp_path / "out")["mi"] > 0.2  # the truth is 0.41
 
 
 @pytest.mark.parametrize("parallel", ["folds", pytest.param("batches", marks=pytest.mark.slow)])

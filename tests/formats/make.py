@@ -122,7 +122,8 @@ def make_critics():
 def scrub():
     """Takes out what names this machine."""
     for record in Path("runs").rglob("record.jsonl"):
-        header, rest = record.read_text().replace(str(Path.cwd()), "/home/user").split("\n", 1)
+        text = record.read_text().replace(sys.executable, "python")
+        header, rest = text.replace(str(Path.cwd()), "/home/user").split("\n", 1)
         header = json.loads(header)
         header["tags"]["mlflow.user"] = "user"
         record.write_text(f"{json.dumps(header)}\n{rest}")

@@ -79,8 +79,8 @@ def test_transfer_takes_the_past_from_the_same_trial_and_skips_gaps():
     (question,) = questions_of(time, y, *keys, given=-time, groups=time // 20)
     pairs = question.pairs()
     assert set((pairs.y.numeric - pairs.x.numeric).flat) == {3}
-    assert np.unique(pairs.y.numeric - np.abs(pairs.given.numeric[:, :-1]), axis=0).tolist() == [[1, 2, 0, 3, 1, 2]]
-    assert (pairs.given.numeric[:, -1] == pairs.y.numeric[:, 0] % 20 - 0.5).all()  # the time within the trial
+    assert np.unique(pairs.y.numeric - np.abs(pairs.given.numeric), axis=0).tolist() == [[1, 2, 0, 3, 1, 2]]
+    assert (pairs.clock[:, 0] == pairs.y.numeric[:, 0] % 20 - 0.5).all()  # the time within the trial
     assert len(pairs) == 10 * 17 - 4
 
 

@@ -155,7 +155,8 @@ def _read(file: Path) -> tuple[Header, dict[str, Tensor]]:
     try:
         with safetensors.safe_open(file, "pt") as opened:
             header = json.loads((opened.metadata() or {})["mine"])
-            tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118 (it is no dict)
+            # Copies are aligned as any tensor is, on which the last digit of a product depends.
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118 (it is no dict)
         version = header.pop("format_version")
     except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{file} is not a saved critic ({error}). Pass a run's folder or its {FILE_NAME}.") from None
