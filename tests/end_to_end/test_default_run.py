@@ -6,7 +6,6 @@ import pytest
 import mine
 from tests.end_to_end.processes import TRAIN, Train, mlflow_runs, result
 
-
 # A child's peak memory starts at its parent's, so a small process stands between.
 MEASURED = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stderr=subprocess.STDOUT)
