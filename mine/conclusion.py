@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from mine.data.variables import Pairs
-from mine.errors import GradientHealthError
 from mine.estimators.base import Estimate
 from mine.estimators.conditional.difference import Terms
 from mine.estimators.conditional.explain import Explained
@@ -27,11 +26,6 @@ from mine.statistics.permutation import joined_p_value
 from mine.statistics.verdict import agreed, best_range, hidden
 from mine.statistics.warnings import SLIGHT, scarcity, shortfall
 
-_NOT_FINITE = (
-    "The trained critic gave NaN on held-out rows. Look for extreme values in the data, or for an operation in your "
-    "own encoder that fails on them."
-)
-
 
 def conclude(pairs: Pairs, found: Terms, explained: Explained | None, was_checked: bool, seed: int) -> Result:
     """The first estimate of each term gives `mi`. A bound that nothing `was_checked` against gets no best estimate."""
@@ -41,8 +35,6 @@ def conclude(pairs: Pairs, found: Terms, explained: Explained | None, was_checke
     pointwise, influence = (
         reduce(np.subtract, [by_row(term.folds, name, rows) for term in firsts]) for name in ("pointwise", "influence")
     )
-    if not np.isfinite(pointwise).all():
-        raise GradientHealthError("non_finite", _NOT_FINITE)
     raw, error = float(pointwise.mean()), StandardError(influence, unit)
     if explained:  # a difference may be slightly too high
         p_value = min(explained.p_value, error.p_value(raw - SLIGHT / 2) / (1 - SPENT))
@@ -99,4 +91,4 @@ def _p_value(found: Estimate, t_test: float, pairs: Pairs, seed: int) -> float:
         p_value = min(p_value, t_test)
     if not pairs.are_independent:  # rotations keep a design that repeats, such as before and after
         p_value = min(1.0, 2 * p_value, 2 * t_test)
-    return joined_p_value(p_value, pairs, seed)
+    return p_value if found.is_of_encoding else joined_p_value(p_value, pairs, seed)

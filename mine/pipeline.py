@@ -104,7 +104,7 @@ def _splits(pairs: Pairs, settings: Settings) -> list[Split]:
 def _shares_batches(settings: Settings, ranks: Ranks, first: Estimator, pairs: Pairs) -> bool:
     """Whether all devices train each split together, rather than a share of the splits each."""
     if settings.parallel == "auto":
-        return ranks.size > settings.training.folds and first.is_bound_by_arithmetic(pairs)
+        return ranks.size > settings.training.folds and first.is_compute_heavy(pairs)
     return settings.parallel == "batches"
 
 
@@ -123,7 +123,7 @@ def _runtime(
         health=settings.health,
         progress=settings.progress and ranks.is_first,
         ranks=ranks if shares_batches else ALONE,
-        sharing=ALONE if shares_batches else ranks,
+        split_ranks=ALONE if shares_batches else ranks,
         logger=logger,
         checkpoints=checkpoints,
     )

@@ -3,7 +3,7 @@ import pytest
 
 from mine import pipeline
 from mine.config.compose import compose
-from mine.data.load import load_pairs
+from tests.data.helpers import load_pairs
 
 PRECISIONS = ["fp32", "bf16", "fp16"]
 

@@ -1,5 +1,7 @@
-"""The config as checked, typed values. There are no defaults here: the YAML files own them."""
+"""The config as checked, typed values. There are no defaults here: the YAML files hold them."""
 
+import hashlib
+import marshal
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -70,7 +72,18 @@ class EstimatorChoice(Frozen):
 
     @field_serializer("objects", when_used="json")
     def _described(self, objects: tuple[Any, ...]) -> list[str]:
-        return list(map(repr, objects))
+        return [repr(one) + _digest_of_weights(one) for one in objects]
+
+
+def _digest_of_weights(estimator: Any) -> str:
+    """What `repr` leaves out of its modules and arrays, so that an output folder can tell two of them apart."""
+    options = vars(estimator).values()
+    arrays = [array for one in options if hasattr(one, "state_dict") for array in one.state_dict().values()]
+    arrays = [array for array in (*arrays, *options) if hasattr(array, "tolist")]
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(marshal.dumps(array.tolist(), 2))
+    return f" with the weights {digest.hexdigest()[:12]}" if arrays else ""
 
 
 class PretrainedSettings(Frozen):

@@ -21,10 +21,6 @@ def make_inputs(x: Any, y: Any, given: Any, groups: Any, settings: DataOptions, 
     return inputs
 
 
-def load_pairs(settings: DataSettings, seed: int, progress: bool) -> Pairs:
-    return build_pairs(load_inputs(settings, seed), settings, progress)
-
-
 def load_inputs(settings: DataSettings, seed: int) -> Inputs:
     # Each branch imports what only it needs, to keep the start of a run quick.
     if isinstance(settings, TaskData):

@@ -57,6 +57,7 @@ class Estimate:
     bias_share: float = FIXED_MODEL  # how far the truth lies along the way from the held-out scores to those
     doubt: str = ""  # why the truth may be any amount higher, if it may
     is_restricted: bool = False  # to what an encoder shows of a side, which no later estimator may look behind
+    is_of_encoding: bool = False  # whether the user asks what their encoder shows, so the test may not either
     confirms: bool = False  # whether it can show all that a bound does, so that its falling far short is a doubt
     warnings: Sequence[Notice] = ()
     curves: Curves = field(default_factory=lambda: Curves([], [], []))
@@ -119,6 +120,6 @@ class Estimator(ABC):
         """With about this share of the work, for where only a ranking is wanted."""
         return self
 
-    def is_bound_by_arithmetic(self, pairs: "Pairs") -> bool:
+    def is_compute_heavy(self, pairs: "Pairs") -> bool:
         """Whether a step is so much work that several devices had better share one split's batches than idle."""
         return False

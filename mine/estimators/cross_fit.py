@@ -28,11 +28,13 @@ def estimates_of(
         return [Estimate([FoldScores.of_rows(s.test, np.zeros(len(s.test))) for s in splits], gaussian_mi=[0.0])]
     first = _cross_fit(estimators[0], pairs, splits, runtime)
     others: list[Estimate] = []
-    for estimator in estimators[1:]:
+    for at, estimator in enumerate(estimators[1:], 1):
         if not (checked := estimator.worth_checking(pairs, splits, [first, *others])):
             continue
+        is_repeat = estimator.name in [earlier.name for earlier in estimators[1:at]]
+        later = runtime.for_later_fit("{}-" + estimator.name + f"-{at}" * is_repeat, "second_")
         try:
-            other = _cross_fit(estimator, pairs, checked, runtime.for_later_fit("{}-" + estimator.name, "second_"))
+            other = _cross_fit(estimator, pairs, checked, later)
         except GradientHealthError as error:  # the first estimate is sound, and is not to be lost
             failure = Notice(error.code, f"The best guess goes without the {estimator.name} estimator: {error}")
             first = replace(first, doubt="The estimator that would check the bound failed").warned([failure])
@@ -52,11 +54,17 @@ def is_constant(pairs: Pairs) -> bool:
 
 
 def _cross_fit(estimator: Estimator, pairs: Pairs, splits: Sequence[Split], runtime: Runtime) -> Estimate:
-    share = runtime.sharing.share(splits)
-    parts = runtime.sharing.gather(lambda: _estimate(estimator, pairs, share, runtime) if share else None)
+    share = runtime.split_ranks.share(splits)
+    parts = runtime.split_ranks.gather(lambda: _estimate(estimator, pairs, share, runtime) if share else None)
     # Ranks that train together must also go on together, so all take the first one's word.
     found, *_ = runtime.ranks.gather(lambda: _joined(list(filter(None, parts))) if runtime.ranks.is_first else None)
     assert found is not None
+    if not all(np.isfinite(fold.pointwise).all() for fold in found.folds):
+        raise GradientHealthError(
+            "non_finite",
+            f"The {estimator.name} estimator gave NaN or overflowed on held-out rows. Look for extreme values in the "
+            "data, or for an operation in your own code that fails on them.",
+        )
     if found.is_bound and (saturated := saturation(found.folds, pairs)):
         found = replace(found, doubt="The bound is saturated, and no other estimator found more").warned(saturated)
     return found.warned(_symptoms(found))

@@ -37,15 +37,19 @@ class NetworkEstimator(Estimator):
 
     def __post_init__(self) -> None:
         for item in fields(self):
-            value = getattr(self, item.name)
-            try:
-                if value is not item.default:
-                    object.__setattr__(self, item.name, _adapter(type(self), item.name).validate_python(value))
-            except ValidationError as error:
-                problems = ", or ".join(dict.fromkeys(problem["msg"] for problem in error.errors()))
-                raise InputError(
-                    f"{type(self).__name__}'s {item.name} ({key_of(item)}) cannot be {value!r}: {problems}."
-                ) from None
+            if (value := getattr(self, item.name)) is not item.default:
+                object.__setattr__(self, item.name, checked(type(self), item, value))
+
+
+def checked(kind: type, option: Field[Any], value: Any) -> Any:
+    """The value as the option's annotation has it."""
+    try:
+        return _adapter(kind, option.name).validate_python(value)
+    except ValidationError as error:
+        problems = ", or ".join(dict.fromkeys(problem["msg"] for problem in error.errors()))
+        raise InputError(
+            f"{kind.__name__}'s {option.name} ({key_of(option)}) cannot be {value!r}: {problems}."
+        ) from None
 
 
 @cache

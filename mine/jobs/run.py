@@ -56,7 +56,8 @@ def run_job(
         with passes_kept(checkpoints), LazyRun(opener if settings.tracking.enabled else None) as run:
             result = pipeline.run(pairs, settings, ranks=ranks, logger=run, checkpoints=checkpoints)
             assert result is not None
-            run.report(result, folder.path)
+            files = result.write(folder.path, run.run_id)
+            run.report(result, folder.path, files)
         folder.write(finished=True)
         return result
 

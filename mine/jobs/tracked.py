@@ -104,10 +104,13 @@ class LazyRun(Logger):
         if tracker := self._open():
             tracker.log_metrics(metrics, step)
 
-    def report(self, result: Result, path: Path) -> None:
-        tracker = self._open()
-        files = result.write(path, tracker.run_id if tracker else None)
-        if tracker:
+    @property
+    def run_id(self) -> str | None:
+        return tracker.run_id if (tracker := self._open()) else None
+
+    def report(self, result: Result, path: Path, files: Sequence[Path]) -> None:
+        """`files` are the result's, in the output folder `path`."""
+        if tracker := self._open():
             tracker.log_metrics(result.metrics())
             codes = ", ".join(dict.fromkeys(warning.code for warning in result.warnings))
             tags = {labels.WARNINGS_TAG: codes or "none"} | (

@@ -36,13 +36,14 @@ class FoldScores(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Of one block."""
+    """Of one block. T is counted from `origin` in `mass` and `squares`, so that float32 holds them at any offset."""
 
     true: np.ndarray
     mismatched: np.ndarray
     mass: np.ndarray  # Σ w exp T over the pairs that each row is in, halved
     weight: np.ndarray  # Σ w, likewise
     squares: np.ndarray  # (1,): Σ (w exp T)²
+    origin: np.ndarray  # (1,)
     rotations: np.ndarray
 
 
@@ -76,13 +77,17 @@ def _sums(block: ScoreBlock, rotates: bool) -> list[Tensor]:
     rotations = (
         torch.cat([scores, scores], 1).as_strided((count, count), (2 * count + 1, 1)).sum(0) if rotates else true
     )
-    ratios = block.weigh(scores.exp_())
+    origin = true.median()
+    ratios = block.weigh(scores.sub_(origin).exp_())
     squares = torch.linalg.vector_norm(ratios, dim=1).double().square().sum()
-    return [true, mismatched, (ratios.sum(0) + ratios.sum(1)) / 2, block.row_weights(), squares, rotations]
+    return [true, mismatched, (ratios.sum(0) + ratios.sum(1)) / 2, block.row_weights(), squares, origin, rotations]
 
 
 def _pool(rows: np.ndarray, blocks: Sequence[_Sums], is_bound: bool) -> FoldScores:
-    true, mismatched, mass, weight, squares, _ = map(np.concatenate, zip(*blocks, strict=True))
+    true, mismatched, mass, weight, squares, origins, _ = map(np.concatenate, zip(*blocks, strict=True))
+    origin = origins.max() if is_bound else 0.0
+    scales = np.exp(origins - origin)
+    true, mass, squares = true - origin, mass * scales.repeat([len(b.true) for b in blocks]), squares * scales**2
     if not is_bound and mass.sum() < weight.sum():
         mass = weight
     typical = true.mean() if is_bound else 0.0
@@ -92,4 +97,5 @@ def _pool(rows: np.ndarray, blocks: Sequence[_Sums], is_bound: bool) -> FoldScor
     # A row enters the partition sum twice, by its x and by its y.
     influence = pointwise - 2 * len(rows) * (mass / total - weight / count)
     effective = float(total**2 / (squares.sum() + np.exp(2 * typical)))
+    log_z += origin
     return FoldScores(rows, pointwise, influence, mismatched - log_z, [b.rotations for b in blocks], log_z, effective)

@@ -27,7 +27,7 @@ def hidden(columns: int, rows: int, units: int) -> float:
 def agreed(value: float, reach: float, p_value: float, rows: int) -> tuple[float, float]:
     """A held-out value's interval. It holds 0 if none was found, and is never narrower than one row's share."""
     reach = max(reach, 1 / rows)
-    return (value - reach if p_value < SIGNIFICANCE else min(value - reach, 0.0)), value + reach
+    return (value - reach if p_value < SIGNIFICANCE else min(value - reach, 0.0)), max(value + reach, 0.0)
 
 
 def best_range(

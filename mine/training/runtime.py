@@ -29,7 +29,7 @@ class Runtime:
     health: Mapping[str, Action]
     progress: bool
     ranks: Ranks = ALONE  # those that train one model together, each on its own batches
-    sharing: Ranks = ALONE  # those that take a share of the splits each
+    split_ranks: Ranks = ALONE  # those that take a share of the splits each
     logger: Logger | None = None
     checkpoints: Checkpoints | None = None
 

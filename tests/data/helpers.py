@@ -5,12 +5,17 @@ import openpyxl
 import yaml
 from pydantic import TypeAdapter
 
-from mine.data.load import load_pairs, make_pairs
+from mine.data.build import build_pairs
+from mine.data.load import load_inputs, make_pairs
 from mine.data.settings import DataSettings
 
 CONFIGS = Path(__file__).parents[2] / "configs" / "data"
 ADAPTER = TypeAdapter(DataSettings)
 YAML = {path.stem: yaml.safe_load(path.read_text()) for path in CONFIGS.glob("*.yaml")}
+
+
+def load_pairs(settings, seed, progress):
+    return build_pairs(load_inputs(settings, seed), settings, progress)
 
 
 def data_settings(group="task", **keys):

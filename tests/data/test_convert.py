@@ -10,11 +10,10 @@ import torch
 
 from mine.data import stores
 from mine.data.describe import describe, fingerprint
-from mine.data.load import load_pairs
 from mine.data.tables import join
 from mine.data.variables import Images, Sequences, Table
 from mine.errors import InputError
-from tests.data.helpers import data_settings, load, noise, notices, pairs_of
+from tests.data.helpers import data_settings, load, load_pairs, noise, notices, pairs_of
 
 X, Y = noise(100, 3), noise(100, seed=1)
 COIN = np.arange(100) % 3 == 0

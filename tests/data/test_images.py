@@ -8,9 +8,8 @@ import pytest
 from PIL import Image
 
 from mine.data import images, spool
-from mine.data.load import load_pairs
 from mine.errors import InputError
-from tests.data.helpers import data_settings, load, notices, pairs_of
+from tests.data.helpers import data_settings, load, load_pairs, notices, pairs_of
 
 MODES = ["RGB", "L", "RGBA", "P", "CMYK", "I;16"]
 

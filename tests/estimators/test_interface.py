@@ -1,7 +1,7 @@
 """Estimators are objects, and a new one needs nothing but the interface."""
 
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from torch import nn
 import mine
 from mine.config.compose import compose
 from mine.estimators.chosen import estimators_of
-from tests.end_to_end.processes import mlflow_runs, result
+from tests.end_to_end.processes import CHECKOUT, mlflow_runs, result
 from tests.helpers import gaussian, normal
 
 
@@ -20,6 +20,8 @@ class Gaussian(mine.Estimator):
     """The log density of y under a linear regression on x, less that of y alone."""
 
     shrinkage: float = 1.0
+    offset: float = 0.0
+    hidden: list[int] = field(default_factory=list)  # unused, and named as one of Density's
 
     def estimate(self, pairs, splits, runtime):
         x, y = pairs.x.numeric[:], pairs.y.numeric[:][:, 0]
@@ -29,10 +31,13 @@ class Gaussian(mine.Estimator):
         def score(k, rows):
             return y[rows] ** 2 / (2 * y.var()) - (y[rows] - means[k][rows, None]) ** 2 / (2 * noise[k])
 
-        return mine.Estimate.from_scores(lambda rows: np.stack([score(*fold) for fold in enumerate(rows)]), splits)
+        def scores(rows):
+            return np.float32([score(*fold) + self.offset for fold in enumerate(rows)])
+
+        return mine.Estimate.from_scores(scores, splits)
 
 
-BY_NAME = f"+estimator._target_={__name__}.Gaussian"
+BY_NAME = ["estimator=custom", f"estimator._target_={__name__}.Gaussian"]
 X, Y = gaussian(1, 0.9, 2000)
 
 
@@ -46,6 +51,23 @@ def test_it_gets_an_interval_a_p_value_a_result_file_and_an_mlflow_run(tmp_path,
     assert (run.info.status, run.data.metrics["mi"]) == ("FINISHED", found.mi)
     with pytest.raises(mine.InputError, match="shrinkage"):
         mine.estimate(X, Y, estimator=Gaussian(0.5), output_dir="out")
+
+
+@pytest.mark.parametrize("offset", [-1000, -105, 100])
+def test_scores_may_carry_any_constant(offset):
+    found, plain = (mine.estimate(X, Y, estimator=Gaussian(offset=nats)) for nats in (offset, 0))
+    assert found.interval == pytest.approx(plain.interval, abs=1e-3)
+
+
+def test_scores_that_are_not_finite_name_their_estimator():
+    with pytest.raises(mine.GradientHealthError, match="gaussian estimator"):
+        mine.estimate(X, Y, estimator=Gaussian(np.nan))
+
+
+def test_the_manuals_estimator_runs_as_written():
+    manual, names = (CHECKOUT / "docs" / "python.md").read_text(), {"mine": mine}
+    exec(manual.split("### Your own estimator")[1].split("```")[1].removeprefix("python"), names)
+    assert 0.2 < mine.estimate(10 * X + 50, Y, estimator=names["Product"]()).mi < 0.830
 
 
 def test_it_gets_conditional_information():
@@ -69,7 +91,8 @@ def test_the_first_of_a_list_gives_mi_and_the_best_gives_the_best_estimate():
             mine.Critic(bound="smile", clip=3, gem_p=2),
         ),
         (["estimator=density", "estimator.hidden=[8]", "training.max_steps=5"], mine.Density(hidden=[8], max_steps=5)),
-        ([BY_NAME, "+estimator.shrinkage=0.5", "preset=fast"], Gaussian(0.5)),
+        ([*BY_NAME, "+estimator.shrinkage=0.5", "preset=fast"], Gaussian(0.5)),
+        ([*BY_NAME, "+estimator.hidden=[96,96,96]"], Gaussian(hidden=[96, 96, 96])),
     ],
 )
 def test_hydra_builds_the_same_objects(overrides, expected):
@@ -80,7 +103,9 @@ def test_hydra_builds_the_same_objects(overrides, expected):
     ("keywords", "words"),
     [
         ({"overrides": ["estimator.name=nowhere"]}, "nowhere"),
-        ({"overrides": ["+estimator._target_=math.pi"]}, "math.pi"),
+        ({"overrides": ["estimator=custom", "estimator._target_=math.pi"]}, "math.pi"),
+        ({"overrides": ["+estimator._target_=math.pi"]}, "estimator=custom"),
+        ({"overrides": [*BY_NAME, "+estimator.shrinkage=much"]}, "shrinkage.*much"),
         ({"overrides": ["estimator=density", "encoder.x._target_=no.such.Net"]}, "Nothing uses encoder.x"),
         ({"overrides": ["+estimator.hiden=3"]}, "Nothing uses estimator.hiden"),
         ({"overrides": ["+training.max_step=3"]}, "Nothing uses training.max_step"),
@@ -119,6 +144,18 @@ class FirstColumn(nn.Module):
 
     def forward(self, x):
         return self.layers(x[:, :1])
+
+
+def test_an_encoder_that_hides_x_shows_nothing_and_is_not_taken_for_another(tmp_path):
+    def ask(weights):
+        module, x = nn.Linear(2, 1, bias=False).requires_grad_(False), np.c_[X[:400], normal(400, seed=1)]
+        module.weight[:] = torch.tensor(weights)
+        critic, quiet = mine.Critic(x_encoder=module, max_steps=30), ["tracking.enabled=false"]
+        return mine.estimate(x, Y[:400], estimator=critic, preset="fast", output_dir=tmp_path, overrides=quiet)
+
+    assert ask([0, 1]).p_value > 0.05
+    with pytest.raises(mine.InputError, match="weights"):
+        ask([1, 0])
 
 
 def test_each_fold_trains_a_copy_of_a_module_and_the_original_is_untouched(tmp_path):

@@ -118,6 +118,7 @@ class Critic(NetworkEstimator):
             bias_share=NETWORK if trained.has_improved and not pairs.labels else FIXED_MODEL,
             doubt="" if self._sees_all_of(pairs) else "No other estimator can check the bound on these data",
             is_restricted=not self._sees_all_of(pairs),
+            is_of_encoding=self._has_custom_encoder,
             warnings=undertraining(trained.recent_gain),
             curves=trained.curves,
             health=trained.health,
@@ -143,7 +144,7 @@ class Critic(NetworkEstimator):
     def shortened(self, share: float) -> Self:
         return replace(super().shortened(share), correction=() if self.architecture == "residual" else self.correction)
 
-    def is_bound_by_arithmetic(self, pairs: Pairs) -> bool:
+    def is_compute_heavy(self, pairs: Pairs) -> bool:
         return self._has_custom_encoder or not (isinstance(pairs.x, Table) and isinstance(pairs.y, Table))
 
     def __post_init__(self) -> None:
