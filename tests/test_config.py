@@ -9,7 +9,7 @@ OPTIONS = sorted(f"{path.parent.name}={path.stem}" for path in CONFIG_DIR.glob("
 
 @pytest.mark.parametrize("option", [option for option in OPTIONS if not option.startswith("hydra")])
 def test_every_option_composes_and_survives_as_plain_values(option):
-    settings = compose([option])
+    settings = compose([option, *["estimator._target_=mine.Density"] * (option == "estimator=custom")])
     assert validate(settings.model_dump(mode="json")) == settings
     assert estimators_of(settings)
 
