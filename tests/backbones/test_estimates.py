@@ -11,8 +11,8 @@ import pytest
 import safetensors.torch
 import torch
 from PIL import Image
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.model_selection import cross_val_predict
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -56,9 +56,8 @@ def test_it_runs_once_in_eval_mode_with_a_bar_also_for_a_difference(model, monke
 def test_it_is_no_worse_than_mean_pooling_and_a_linear_probe(model):
     rows, labels = texts(2000)
     means = np.stack([own.mean(0) for own in by_hand(model("bert"), rows)])
-    probe = make_pipeline(
-        StandardScaler(), LogisticRegressionCV(cv=3, scoring="neg_log_loss", use_legacy_attributes=False, l1_ratios=[0])
-    )
+    regression = GridSearchCV(LogisticRegression(), {"C": np.logspace(-4, 4, 10)}, scoring="neg_log_loss", cv=3)
+    probe = make_pipeline(StandardScaler(), regression)
     chances = cross_val_predict(probe, means, labels, cv=2, method="predict_proba")[np.arange(2000), labels]
     expected = np.log(chances / (np.bincount(labels) / 2000)[labels]).mean()
     assert 0.1 < expected - 0.03 < estimate(rows, labels, f"encoder.x.backbone={model('bert')}").mi < np.log(2)
