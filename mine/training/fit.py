@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from lightning.pytorch import Callback, Trainer
 
 from mine.cluster.signals import stop
@@ -43,6 +44,11 @@ class Trained(NamedTuple):
     health: dict[str, Any]
     bounds: list[float]  # each fold's best on its validation rows
     has_improved: bool  # on the first weights, in any fold
+
+    @property
+    def gains(self) -> np.ndarray:
+        """Each fold's, in nats, over its first weights."""
+        return np.array(self.bounds) - np.array(self.curves.validation[0], float)
 
 
 def train(

@@ -37,7 +37,7 @@ def wanted(architecture: Architecture, first: Trained, scorer: Scorer, folds: Se
     u, v = (side[..., 0] for side in _embedded(first.critic, scorer, folds))
     noise = (u / u.std(1, keepdim=True) - v / v.std(1, keepdim=True)).cpu().numpy()
     is_shaped = ~(jarque_bera(noise, axis=1).pvalue > 1 / noise.shape[1])
-    has_gained = np.array(first.bounds) - np.array(first.curves.validation[0], float) > STILL_RISING
+    has_gained = first.gains > STILL_RISING
     return [
         bool(is_left and SLIGHT / 2 < bound < MAX_RESOLVED)
         for is_left, bound in zip(is_shaped | has_gained, first.bounds, strict=True)

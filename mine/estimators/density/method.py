@@ -97,7 +97,8 @@ class Density(NetworkEstimator):
             health=trained.health,
             winners=[choice.name for choice in choices],
         )
-        is_beyond_network = uses_network and found.bracket(splits[0].blocking.units).value > MAX_RESOLVED
+        has_learned = uses_network and trained.gains.mean() > SLIGHT
+        is_beyond_network = bool(has_learned and found.bracket(splits[0].blocking.units).value > MAX_RESOLVED)
         return replace(found, doubt=_UNRESOLVED * (is_beyond_network or any(one.is_unresolved for one in choices)))
 
     def worth_checking(self, pairs: Pairs, splits: Sequence[Split], earlier: Sequence[Estimate]) -> Sequence[Split]:
