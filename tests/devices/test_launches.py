@@ -21,6 +21,6 @@ def test_an_ordinary_step_is_few_launches_and_no_transfer():
 def test_rows_are_mapped_on_the_device_and_sent_there_once_for_all_folds():
     with simulated_cuda.counting() as counts:
         mine.estimate(normal(600, 3), np.arange(600) % 2, overrides=["accelerator=gpu", "training.max_steps=1"])
-    assert any("quantiles.py" in line for line in counts.by_line("launch"))
+    assert any("transforms.py" in line for line in counts.by_line("launch"))
     # The numbers and the codes of each side.
     assert sum(count for line, count in counts.by_line("upload").items() if "columns.py" in line) <= 4
