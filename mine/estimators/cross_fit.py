@@ -42,9 +42,11 @@ def estimates_of(
         others.append(other)
         if other.health:
             first = replace(first, health=first.health | {"second_opinion": other.health}).warned(_symptoms(other))
-    shown, *checks = (estimate.bracket(splits[0].blocking.units).estimate for estimate in (first, *others))
-    if any(other.confirms for other in others) and max(checks) < shown / 2:
-        first = replace(first, doubt=first.doubt or "The bound may be short, and no other estimator could confirm it")
+    if any(other.confirms for other in others):
+        shown, *checks = (estimate.bracket(splits[0].blocking.units).estimate for estimate in (first, *others))
+        if max(checks) < shown / 2:
+            doubt = first.doubt or "The bound may be short, and no other estimator could confirm it"
+            first = replace(first, doubt=doubt)
     return [first, *others]
 
 
