@@ -113,7 +113,15 @@ def fit_stack(
     ranges = [(0, None)] * len(expected) + [(None, None)]
     *slopes, offset = scale * minimize(loss, first, jac=True, bounds=ranges, method="L-BFGS-B", tol=1e-6).x
     links = map(Link, map(tuple, knots.tolist()), map(tuple, np.reshape(slopes, knots.shape).tolist()))
-    return Stack(tuple(links), float(offset), low, math.log(MAX_SHARE * negatives))
+    floor = _floor(pieces.true @ slopes + offset, pieces.mismatched @ slopes + offset, pieces.shares, low)
+    return Stack(tuple(links), float(offset), floor, math.log(MAX_SHARE * negatives))
+
+
+def _floor(true: np.ndarray, mismatched: np.ndarray, shares: np.ndarray, lowest: float) -> float:
+    """The best clip from below for these scores, from `lowest` to 0. It rises where some true pairs are outliers."""
+    floors = np.linspace(lowest, 0, 16)[:, None]
+    tangents = np.maximum(true, floors).mean(1) - np.exp(np.maximum(mismatched.clip(max=0), floors)) @ shares
+    return float(floors[tangents.argmax(), 0])
 
 
 def _tangent(parameters: np.ndarray, pieces: _Pairs, limits: tuple[float, float]) -> tuple[float, np.ndarray]:

@@ -54,3 +54,10 @@ def test_one_wild_row_does_not_decide():
     x, y = gaussian(1, 0.8, 3000)
     x[[5, -5]], y[[5, -5]] = 40, -40
     assert stacked_bound([of_column(0, 0.8)], x, y) == pytest.approx(0.511, abs=0.04)
+
+
+def test_a_model_that_knows_of_no_outliers_gets_a_floor():
+    x, y = gaussian(1, 0.98, 3000)
+    y[::20] = normal(150, 1, seed=1)
+    truth = np.log(0.05 + 0.95 * log_ratios(x[-2000:, 0], y[-2000:, 0], 0.98).diagonal().exp().numpy()).mean()
+    assert stacked_bound([of_column(0, 0.98)], x, y) == pytest.approx(truth, abs=0.025)
