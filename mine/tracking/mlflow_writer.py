@@ -9,7 +9,7 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -55,8 +55,13 @@ class MlflowWriter:
             ensure_store(self.database)
         return MlflowClient(self.uri)
 
-    def send(self, folder: Path, update_sweeps: bool = True) -> tuple[str, str]:
-        """Send what MLflow lacks of the record in `folder`. Returns the run's id and its status, or DELETED."""
+    def send(
+        self, folder: Path, update_sweeps: bool = True, on_run: Callable[[str], None] = lambda _: None
+    ) -> tuple[str, str]:
+        """Send what MLflow lacks of the record in `folder`. Returns the run's id and its status, or DELETED.
+
+        `on_run` gets the id as soon as there is one, since the rest may be slow or fail.
+        """
         record = Record(folder)
         if not record.size():
             raise InputError(f"There is no record at {record.path}.")
@@ -68,6 +73,7 @@ class MlflowWriter:
             root = artifact_root(self.database) if self.database else None
             experiment, given = locate(self.client, header | self._overruled, root)
             run = self._find(experiment, header) or self._begin(folder, header, experiment, given)
+            on_run(run.info.run_id)
             ending = _ending(events or [header], ended)
             if run.info.lifecycle_stage != "active":  # a run that its user deleted stays deleted
                 return run.info.run_id, "DELETED"

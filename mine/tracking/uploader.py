@@ -12,10 +12,11 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from http import HTTPStatus
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mine.tracking.record import Record
 from mine.tracking.store import MLFLOW_DEFAULTS, describe_error, sqlite_path, tracking_uri
@@ -23,6 +24,8 @@ from mine.tracking.store import MLFLOW_DEFAULTS, describe_error, sqlite_path, tr
 STARTUP_SECONDS = 90.0  # to import MLflow and build a new store, on a crowded machine
 SERVER_PATIENCE, SQLITE_PATIENCE = 5.0, 20.0  # seconds; jobs that share a SQLite file queue for it
 SECONDS_BETWEEN_ROUNDS, SECONDS_FOR_JOB_TO_DIE, SECONDS_TO_OUTLIVE_JOB = 2.0, 15.0, 30.0
+RACES_TO_LOSE = 5
+T = TypeVar("T")
 
 
 class Report(NamedTuple):
@@ -127,26 +130,27 @@ def follow() -> None:
     writer = MlflowWriter(uri)
     watched: dict[Path, dict[str, Any]] = {}  # what the job was last told of each
 
-    def tell(folder: Path | None, fields: dict[str, Any]) -> None:
-        with suppress(OSError):  # the job has gone
-            job.send((folder, fields))
+    def tell(folder: Path, **fields: Any) -> None:
+        if not fields.items() <= watched[folder].items():  # an idle job reads nothing, and repeats fill its buffer
+            watched[folder] |= fields
+            with suppress(OSError):  # the job has gone
+                job.send((folder, fields))
 
     def send(folder: Path) -> None:
         size = Record(folder).size()
         try:
-            run_id, status = writer.send(folder)
-            fields = Report(run_id, size)._asdict()
+            _, status = despite_races(lambda: writer.send(folder, on_run=lambda run_id: tell(folder, run_id=run_id)))
         except Exception as error:
-            status, fields = "RUNNING", {"error": describe_error(error, uri)}
-        if fields != watched[folder]:  # an idle job reads nothing, and repeats would fill its buffer
-            tell(folder, fields)
-        watched[folder] = fields
-        if status != "RUNNING" and size == Record(folder).size():
-            del watched[folder]
+            tell(folder, error=describe_error(error, uri))
+        else:
+            tell(folder, size=size, error=None)
+            if status != "RUNNING" and size == Record(folder).size():
+                del watched[folder]
 
     with suppress(Exception):  # the first attempt to send meets the same error, and reports it
         writer.client  # noqa: B018 (slow local work, which the job must not take for a store that does not answer)
-    tell(None, {})
+    with suppress(OSError):
+        job.send((None, {}))
     while True:
         with suppress(Empty):
             folder = requests.get(timeout=SECONDS_BETWEEN_ROUNDS)
@@ -162,6 +166,22 @@ def follow() -> None:
         Record(folder).job_has_ended(within_seconds=max(0.0, deadline - time.monotonic()))
         send(folder)
     os._exit(0)  # without waiting for MLflow's threads
+
+
+def despite_races(send: Callable[[], T]) -> T:
+    """MLflow looks for a row and then inserts it, so of two jobs that write the same one, the slower is refused.
+
+    A sweep's jobs share a parent run and datasets. The next attempt finds the row there.
+    """
+    from mlflow import MlflowException
+
+    for _ in range(RACES_TO_LOSE):
+        try:
+            return send()
+        except MlflowException as error:
+            if error.get_http_status_code() != HTTPStatus.BAD_REQUEST:
+                raise
+    return send()
 
 
 def _listen(job: Connection, requests: SimpleQueue[Path | None]) -> None:

@@ -106,3 +106,11 @@ def test_sync_names_a_folder_that_holds_no_run(here):
     done = sync("typo")
     assert done.returncode == 2
     assert "no recorded run under typo" in done.stderr
+
+
+def test_a_run_has_its_id_although_the_rest_of_it_is_refused(embedded, here, caplog):
+    (here / "mlruns" / "artifacts").write_text("in the way")
+    tracker = Tracker("out", "refused", None, {})
+    assert tracker.run_id == runs_of(MlflowClient(embedded), "refused")[0].info.run_id
+    tracker.close("FINISHED")
+    assert caplog.text.count("Cannot send") == 1

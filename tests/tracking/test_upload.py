@@ -10,6 +10,8 @@ import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from mlflow import MlflowException
+from mlflow.protos.databricks_pb2 import BAD_REQUEST
 from mlflow.utils.validation import _validate_metric_name
 
 from mine.errors import InputError
@@ -17,6 +19,7 @@ from mine.tracking import sweeps
 from mine.tracking.mlflow_writer import _key
 from mine.tracking.record import RECORD
 from mine.tracking.tracker import Tracker
+from mine.tracking.uploader import despite_races
 from mine.tracking.view import answer_tags
 from tests.tracking.helpers import runs_of, sent, steps_of
 
@@ -207,6 +210,24 @@ def test_a_parent_that_a_sibling_merges_away_is_replaced(writer, monkeypatch):
     tracker(sweep="s").close("FINISHED")
     assert sent(writer).data.tags["mlflow.parentRunId"] == older[0]
     assert writer.client.get_run(older[0]).info.status == "FINISHED"
+
+
+def test_a_job_that_loses_the_race_to_insert_a_row_sends_again(writer, monkeypatch):
+    log_inputs, lost = writer.client.log_inputs, []
+
+    def after_a_sibling(run_id, inputs):
+        log_inputs(run_id, inputs)
+        if run_id not in lost:
+            lost.append(run_id)
+            raise MlflowException("UNIQUE constraint failed: datasets.digest", BAD_REQUEST)
+
+    monkeypatch.setattr(writer.client, "log_inputs", after_a_sibling)
+    dataset = {"name": "ring", "digest": "d", "source_type": "code", "source": "{}", "schema": "{}"}
+    tracker(sweep="s", datasets=[dataset]).close("FINISHED")
+    despite_races(lambda: writer.send(Path("out")))
+    runs = runs_of(writer.client, "trial")
+    assert len(lost) == 2
+    assert [(run.info.status, len(run.inputs.dataset_inputs)) for run in runs] == 2 * [("FINISHED", 1)]
 
 
 def test_what_the_user_deleted_stays_deleted(writer):
