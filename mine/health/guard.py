@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Adam, Optimizer
 
-from mine.health.locate import stored_values
+from mine.health.locate import parameters_of, stored_values
 
 
 @dataclass
@@ -119,7 +119,7 @@ class Guard:
         self._loss, self._loss_used = loss if self._loss_used else self._loss + loss, False
 
     def measure(self, optimizer: Optimizer) -> None:
-        parameters = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+        parameters = [p for p in parameters_of(optimizer) if p.requires_grad]
         gradients = [parameter.grad for parameter in parameters]
         scale = self._one if self.scaler is None else self.scaler.scale(self._one)
         values = torch.stack([*self._norms(gradients), self._zero, self._loss, scale]).detach()

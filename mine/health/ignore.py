@@ -2,10 +2,13 @@
 
 import glob
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from torch import nn
+
 from mine.errors import InputError
+from mine.health.locate import parameter_names
 
 
 class Ignore:
@@ -28,15 +31,15 @@ def _matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
-def patterns_for(names: Sequence[str], everything: Iterable[str]) -> list[str]:
-    """The fewest whole modules and single parameters that make up `names`, out of the model's `everything`."""
-    shared = {module for other in set(everything) - set(names) for module in _modules_above(other)}
+def patterns_for(names: Sequence[str], model: nn.Module) -> list[str]:
+    """The fewest whole modules and single parameters that make up `names`."""
+    shared = {module for other in set(parameter_names(model).values()) - set(names) for module in _modules_above(other)}
     widest = [next((f"{glob.escape(m)}.*" for m in _modules_above(name) if m not in shared), None) for name in names]
     return list(dict.fromkeys(pattern or glob.escape(name) for pattern, name in zip(widest, names, strict=True)))
 
 
-def how_to_ignore(names: Sequence[str], everything: Iterable[str]) -> str:
-    patterns = json.dumps(patterns_for(names, everything), ensure_ascii=False)
+def how_to_ignore(names: Sequence[str], model: nn.Module) -> str:
+    patterns = json.dumps(patterns_for(names, model), ensure_ascii=False)
     return f"If that is by design, pass ignore={patterns} to GradientHealth or watch_gradients."
 
 

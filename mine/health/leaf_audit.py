@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from mine.health import graph
 from mine.health.findings import Finding, listed
 from mine.health.ignore import Ignore, how_to_ignore
-from mine.health.locate import attribute_name, clean, parameter_names, tensors_in
+from mine.health.locate import attribute_name, clean, parameters_of, tensors_in
 from mine.health.suspects import Suspects
 
 
@@ -72,7 +72,7 @@ class LeafAudit:
         self._leaves, self._inputs, self._hooks = {}, {}, []
 
     def end(self, optimizers: Sequence[Optimizer]) -> None:
-        held = {id(p) for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]}
+        held = {id(p) for optimizer in optimizers for p in parameters_of(optimizer)}
         registered = {id(parameter): (name, parameter) for name, parameter in self.model.named_parameters()}
         for key, (name, parameter) in registered.items():
             if key in held or not parameter.requires_grad:
@@ -131,6 +131,5 @@ def _not_in_optimizer(names: list[str], model: nn.Module) -> Finding:
         names[0],
         f"{listed(names)} gets a gradient but is in no optimizer, so it never changes. It was left out when "
         "the optimizer was made (in Lightning, in configure_optimizers), or made or replaced after that. Give it to an "
-        "optimizer or, if it should stay fixed, call .requires_grad_(False). "
-        + how_to_ignore(names, parameter_names(model).values()),
+        "optimizer or, if it should stay fixed, call .requires_grad_(False). " + how_to_ignore(names, model),
     )

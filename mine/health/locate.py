@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 _LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (torch.__file__, __file__))
 
@@ -49,6 +50,16 @@ def module_names(model: nn.Module) -> dict[int, str]:
 def parameter_names(model: nn.Module) -> dict[int, str]:
     """Each parameter's name, by its id."""
     return {id(parameter): clean(name) for name, parameter in model.named_parameters()}
+
+
+def names_of(model: nn.Module, parameters: Iterable[Tensor]) -> list[str]:
+    """One that an optimizer holds and the model does not goes by its shape."""
+    known = parameter_names(model)
+    return [known.get(id(p), f"a tensor of shape {tuple(p.shape)}") for p in parameters]
+
+
+def parameters_of(optimizer: Optimizer) -> list[nn.Parameter]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def attribute_name(model: nn.Module, tensor: Tensor) -> str | None:

@@ -1,6 +1,6 @@
 """What the checks need from a training loop, be it Lightning's or the user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mine.health.tracer import Tracer
+
+Log = Callable[[dict[str, float], int], Any]  # takes the metrics and the step
 
 
 @dataclass
@@ -26,8 +28,8 @@ class Loop(Protocol):
     device: torch.device
     world_size: int
     rank: int
+    logs: list[Log]  # none but on rank 0
     log_every: int
-    logs: bool
     not_reproduced: str  # what it means when a replay finds nothing
 
     @property
@@ -36,8 +38,6 @@ class Loop(Protocol):
     @property
     def batches_per_step(self) -> int:
         """At most."""
-
-    def log(self, metrics: dict[str, float], step: int) -> None: ...
 
     def folder(self) -> str | None:
         """Where a bad batch is saved, if anywhere."""

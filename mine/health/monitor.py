@@ -188,4 +188,5 @@ class Monitor:
         metrics["health/skipped_steps"] = float(skips.total)
         if skips.loss_scale is not None:
             metrics["health/loss_scale"] = skips.loss_scale
-        self.loop.log(metrics, step)
+        for log in self.loop.logs:
+            log(metrics, step)

@@ -1,6 +1,6 @@
 """The user's own training loop, as the checks see it. Its batches are the arguments that the model is called with."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,8 @@ from torch.optim import Optimizer
 from torch.utils._pytree import tree_map_only
 
 from mine.health.locate import tensors_in
-from mine.health.loop import Visit
+from mine.health.loop import Log, Visit
 from mine.health.tracer import Tracer
-
-Log = Callable[[dict[str, float], int], Any]
 
 
 @dataclass
@@ -43,7 +41,7 @@ class PlainLoop:
             self.world_size, self.rank = torch.distributed.get_world_size(), torch.distributed.get_rank()
         self.optimizers, self._dump_dir = optimizers, dump_dir
         self.device = optimizers[0].param_groups[0]["params"][0].device
-        self._log, self.log_every, self.logs = log, log_every, log is not None and self.rank == 0
+        self.logs, self.log_every = [log] if log and self.rank == 0 else [], log_every
 
     def entries(self) -> Iterator[tuple[str, nn.Module]]:
         """The model or, if it has no forward, as a ModuleList has none, its outermost parts that have one."""
@@ -60,10 +58,6 @@ class PlainLoop:
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
         args, kwargs = tree_map_only(Tensor, Tensor.detach, (args, kwargs))
         return Call(module, args, kwargs, autocast)
-
-    def log(self, metrics: dict[str, float], step: int) -> None:
-        if self._log:
-            self._log(metrics, step)
 
     def folder(self) -> str | None:
         return self._dump_dir

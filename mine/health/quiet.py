@@ -1,13 +1,13 @@
 """Why a parameter's gradient stays missing, zero or tiny, and whether that is a fault."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from torch import nn
 
 from mine.health.audit import Audit
 from mine.health.findings import Finding, Findings, listed
 from mine.health.ignore import Ignore, how_to_ignore, patterns_for
-from mine.health.locate import clean, parameter_names, stored_values
+from mine.health.locate import clean, stored_values
 from mine.health.trends import FAINT, MISSING, Trend
 
 PATIENCE = 40  # steps; a zero-initialised layer keeps the gradient from those before it for the first few
@@ -26,7 +26,7 @@ def judge_quiet(
 
     Spare parts are no finding, and get a note.
     """
-    blocked, offsets, everything = audit.functions.blocked, audit.leaves.offsets, parameter_names(model).values()
+    blocked, offsets = audit.functions.blocked, audit.leaves.offsets
     peaks = {name: peak for name, (count, peak) in trend.quiet.items() if count >= steps and name in parameters}
     loud = [name for name in parameters if name not in peaks]
     in_eval = {clean(name) for name, module in model.named_modules() if not module.training and model.training}
@@ -62,15 +62,15 @@ def judge_quiet(
         state = "has been missing" if missing else "has been zero"
         span = "since training began" if fatal else f"for the last {steps} steps"
         message = f"the gradient of {listed(names)} {state} {span}, so it does not train. {_cause(missing, blocker)}"
-        return [Finding("no_gradient", names[0], f"{message} {how_to_ignore(names, everything)}", fatal)]
+        return [Finding("no_gradient", names[0], f"{message} {how_to_ignore(names, model)}", fatal)]
 
     if spare and findings.wants("no_gradient"):
-        parts = listed([pattern.removesuffix(".*") for pattern in patterns_for(spare, everything)])
+        parts = listed([pattern.removesuffix(".*") for pattern in patterns_for(spare, model)])
         findings.note(f"{parts} is a spare part of a library's model: the loss does not use it, so it does not train.")
 
     # A part that has trained before may be resting by design, as when tasks take turns.
     found = no_gradient(never, fatal=True) + no_gradient(stopped, fatal=False)
-    return found + _detached(detached, everything) + _vanishing(faint, steps)
+    return found + _detached(detached, model) + _vanishing(faint, steps)
 
 
 def erased(names: list[str]) -> Finding:
@@ -99,14 +99,14 @@ def _cause(missing: bool, blocker: str | None) -> str:
     )
 
 
-def _detached(names: list[str], everything: Iterable[str]) -> list[Finding]:
+def _detached(names: list[str], model: nn.Module) -> list[Finding]:
     if not names:
         return []
-    parts = listed([pattern.removesuffix(".*") for pattern in patterns_for(names, everything)])
+    parts = listed([pattern.removesuffix(".*") for pattern in patterns_for(names, model)])
     message = (
         f"{parts} is in the optimizer, but it is in eval mode and gets no gradient, so it does not train. Its output "
         "is detached, computed under torch.no_grad(), or unused. To train it, keep the output attached and call "
-        f".train(). To freeze it, call .requires_grad_(False). {how_to_ignore(names, everything)}"
+        f".train(). To freeze it, call .requires_grad_(False). {how_to_ignore(names, model)}"
     )
     return [Finding("detached_backbone", names[0], message)]
 

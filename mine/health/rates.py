@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from mine.health.findings import Finding, listed
 from mine.health.ignore import Ignore, how_to_ignore
-from mine.health.locate import parameter_names
+from mine.health.locate import names_of
 
 
 class RateWatch:
@@ -30,14 +30,13 @@ class RateWatch:
         stuck = [key for key, since in self._zero_since.items() if step + 1 - since >= patience]
         if not stuck:
             return []
-        known = parameter_names(self.model)
         held = [p for index, number in stuck for p in optimizers[index].param_groups[number]["params"]]
-        names = [known.get(id(p), f"a tensor of shape {tuple(p.shape)}") for p in held if p.requires_grad]
+        names = names_of(self.model, (p for p in held if p.requires_grad))
         if not (names := [name for name in names if name not in self.ignore]):
             return []
         message = (
             f"the learning rate of {listed(names, 3)} has been 0 for {patience} steps, so it does not change. A "
             "warm-up whose scheduler is never stepped, or a schedule that is shorter than the run, is the usual "
-            f"cause. {how_to_ignore(names, known.values())}"
+            f"cause. {how_to_ignore(names, self.model)}"
         )
         return [Finding("zero_learning_rate", names[0], message)]

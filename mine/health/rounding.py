@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from mine.health.findings import Finding
+from mine.health.locate import parameters_of
 
 SAMPLE = 256  # entries of each weight
 LEAST_CHANGED = 0.5
@@ -21,7 +22,7 @@ class RoundingWatch:
     def see_step(self, optimizer: Optimizer) -> None:
         steps, rate, before = self._windows.get(optimizer, (0, 0.0, {}))
         if steps == 0:
-            before = {p: _sample(p) for group in optimizer.param_groups for p in group["params"] if p.itemsize < 4}
+            before = {p: _sample(p) for p in parameters_of(optimizer) if p.itemsize < 4}
             rate = _rate(optimizer) if before else 0.0
         elif steps == self.patience and before:
             if _rate(optimizer) > rate:  # a warm-up

@@ -9,7 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from mine.health.loop import Visit
+from mine.health.loop import Log, Visit
 from mine.health.tracer import Tracer
 
 
@@ -25,7 +25,7 @@ class TrainerLoop:
         self.device = trainer.strategy.root_device
         self.world_size, self.rank = trainer.world_size, trainer.global_rank
         self.log_every: int = trainer.log_every_n_steps  # type: ignore[attr-defined]
-        self.logs = bool(trainer.loggers) and trainer.is_global_zero
+        self.logs: list[Log] = [logger.log_metrics for logger in trainer.loggers if trainer.is_global_zero]
 
     @property
     def optimizers(self) -> Sequence[Optimizer]:
@@ -34,10 +34,6 @@ class TrainerLoop:
     @property
     def batches_per_step(self) -> int:
         return self._trainer.accumulate_grad_batches
-
-    def log(self, metrics: dict[str, float], step: int) -> None:
-        for logger in self._trainer.loggers:
-            logger.log_metrics(metrics, step=step)
 
     def folder(self) -> str | None:
         """Where the Trainer already writes. A Trainer that writes nothing gets no file from us either."""

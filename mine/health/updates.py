@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from mine.health.findings import Finding, listed
-from mine.health.locate import parameter_names, stored_values
+from mine.health.locate import names_of, parameters_of, stored_values
 
 
 class UpdateWatch:
@@ -41,7 +41,7 @@ class UpdateWatch:
         self._steps[optimizer] += 1
         if self._steps[optimizer] > self.patience:
             return
-        for parameter in _parameters(optimizer):
+        for parameter in parameters_of(optimizer):
             used = self._used.pop(parameter, None)
             self._stale[parameter] += parameter in self._added_to and used == id(parameter.grad)
             self._added_to.discard(parameter)
@@ -50,31 +50,25 @@ class UpdateWatch:
 
     def end_batch(self, optimizers: Sequence[Optimizer]) -> None:
         idle = [optimizer for optimizer in optimizers if not self._steps[optimizer]]
-        self._waited.update(each for each in idle if any(p.grad is not None for p in _parameters(each)))
+        self._waited.update(each for each in idle if any(p.grad is not None for p in parameters_of(each)))
 
     def verdicts(self, optimizers: Sequence[Optimizer], patience: int) -> Iterator[Finding]:
         for index, optimizer in enumerate(optimizers):
             if not self._steps[optimizer] and self._waited[optimizer] >= patience:
+                held = listed(names_of(self.model, parameters_of(optimizer)), 3)
                 message = (
-                    f"optimizer {index}, which holds {self._names(_parameters(optimizer))}, gets gradients but has "
-                    "never stepped. Call its .step(); perhaps another optimizer is stepped in its place. To rest it "
-                    "on purpose, detach its output or call .requires_grad_(False) until its turn."
+                    f"optimizer {index}, which holds {held}, gets gradients but has never stepped. Call its .step(); "
+                    "perhaps another optimizer is stepped in its place. To rest it on purpose, detach its output or "
+                    "call .requires_grad_(False) until its turn."
                 )
                 yield Finding("optimizer_not_stepped", str(index), message)
         if stale := [parameter for parameter, steps in self._stale.items() if steps > patience / 2]:
+            names = listed(names_of(self.model, stale), 3)
             message = (
-                f"the gradient of {self._names(stale)} is not cleared between steps, so each step also repeats those "
-                "before it. Call optimizer.zero_grad() once a step: before the backward pass, or after the step."
+                f"the gradient of {names} is not cleared between steps, so each step also repeats those before it. "
+                "Call optimizer.zero_grad() once a step: before the backward pass, or after the step."
             )
             yield Finding("zero_grad_not_called", "", message)
-
-    def _names(self, parameters: Sequence[Tensor]) -> str:
-        known = parameter_names(self.model)
-        return listed([known.get(id(p), f"a tensor of shape {tuple(p.shape)}") for p in parameters], 3)
-
-
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def _with_gradient(parameters: Sequence[Tensor]) -> list[Tensor]:

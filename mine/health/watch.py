@@ -20,8 +20,9 @@ from mine.health.guard import takes_hooks
 from mine.health.history import History
 from mine.health.ignore import Ignore
 from mine.health.locate import tensors_in
+from mine.health.loop import Log
 from mine.health.monitor import Monitor
-from mine.health.plain_loop import Log, PlainLoop
+from mine.health.plain_loop import PlainLoop
 
 
 def watch_gradients(
