@@ -11,10 +11,11 @@ def main() -> None:
     prepare_process()  # before the imports, which take a while
     from mine.cli.command import Command
     from mine.cli.exits import explain
-    from mine.cli.job import JobOptions, work
+    from mine.cli.job import work
     from mine.cli.sweep import run_sweep
     from mine.config.compose import hydra_errors
     from mine.errors import InputError
+    from mine.tracking.origin import Origin
 
     try:
         with hydra_errors():
@@ -22,9 +23,9 @@ def main() -> None:
             if (config := command.single_job()) is None:
                 code = run_sweep(command)
             else:
-                options = JobOptions(command.resume_advice(config.output_dir))
+                origin = Origin(resume_advice=command.resume_advice(config.output_dir))
                 config.output_dir = command.folder(config.output_dir)
-                code = work(config, options)
+                code = work(config, origin)
     except (InputError, OSError) as error:
         code = explain(error)
     gc.freeze()  # or the exit spends long collecting what the system frees anyway

@@ -1,10 +1,8 @@
 """How a failure is told: one message, and an exit code that a script can act on."""
 
 import errno
-import os
 import sys
 import traceback
-from typing import NoReturn
 
 from mine.cluster.signals import EXIT_INTERRUPTED
 from mine.errors import GradientHealthError, InputError, Interrupted
@@ -34,10 +32,3 @@ def explain(error: BaseException) -> int:
 
 def complain(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def exit_now(code: int) -> NoReturn:
-    """Works in an atexit hook, where `sys.exit` no longer changes the exit code."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code)

@@ -5,7 +5,7 @@ torch loads only once the input is found, so that a typo fails quickly.
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,20 +31,9 @@ if TYPE_CHECKING:
     from mine.questions.plans import Plan
 
 
-@dataclass(frozen=True)
-class JobOptions:
-    """What a job needs to know besides its settings."""
-
-    resume_advice: str
-    sweep: str | None = None  # its folder
-    number: int = 0  # in the sweep
-    swept: dict[str, str] = field(default_factory=dict)  # the keys that the sweep varies, with this job's values
-    sweep_size: int = 0  # jobs, if that is known
-
-
 def work(
     config: DictConfig | Mapping[str, Any],
-    options: JobOptions,
+    origin: Origin,
     rank: int | None = None,
     explain: Callable[[BaseException], int] = explain,
 ) -> int:
@@ -55,26 +44,25 @@ def work(
         if rank is None:
             local_ranks = own_ranks(settings.devices, settings.num_nodes)
             if not _is_alone(settings):
-                return _supervise(local_ranks, settings, options)
+                return _supervise(local_ranks, settings, origin)
         was_finished = is_first and is_finished(Path(str(settings.output_dir)))
-        asked, origin = _read(settings, is_first, was_finished)
+        asked, origin = _read(settings, _with_source(origin, settings.data), is_first, was_finished)
 
         from mine.data.variables import Pairs
         from mine.jobs.run import run_job
         from mine.questions.batch import ask
 
-        origin = replace(origin, swept=options.swept, sweep_size=options.sweep_size)
-        with runs_from(replace(origin, resume_advice=options.resume_advice)):
+        with runs_from(origin):
             if isinstance(asked, Pairs):
-                answer: object = run_job(asked, settings, sweep=options.sweep)
+                answer: object = run_job(asked, settings, sweep=origin.sweep)
             else:
-                answer = ask(asked, settings, options.sweep, aloud=True)
+                answer = ask(asked, settings, origin.sweep, aloud=True)
         if is_first:
             _print_answer(answer, settings, was_finished)
     except (Exception, Interrupted) as error:
         code = explain(error)
         if code == EXIT_INTERRUPTED:
-            complain(slurm.requeue_after(stop.signal) or options.resume_advice)
+            complain(slurm.requeue_after(stop.signal) or origin.resume_advice)
         return code
     return 0
 
@@ -83,7 +71,7 @@ def _is_alone(settings: Settings) -> bool:
     return settings.devices * settings.num_nodes == 1
 
 
-def _supervise(ranks: list[int], settings: Settings, options: JobOptions) -> int:
+def _supervise(ranks: list[int], settings: Settings, origin: Origin) -> int:
     """What can be refused is refused before any rank starts."""
     # A launcher's ranks meet first, so that they end together and one of them says why.
     if detect_launch() is None:
@@ -96,12 +84,12 @@ def _supervise(ranks: list[int], settings: Settings, options: JobOptions) -> int
                 from mine.cluster.devices import wants_gpus
 
                 wants_gpus(settings)
-    attempt = f"{options.number}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    attempt = f"{origin.number}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
     config = settings.model_dump(mode="json")
-    return supervise("mine.cli.rank", ranks, {"config": config, "options": asdict(options), "attempt": attempt})
+    return supervise("mine.cli.rank", ranks, {"config": config, "origin": asdict(origin), "attempt": attempt})
 
 
-def _read(settings: Settings, is_first: bool, was_finished: bool) -> tuple["Pairs | Plan", Origin]:
+def _read(settings: Settings, origin: Origin, is_first: bool, was_finished: bool) -> tuple["Pairs | Plan", Origin]:
     """The rows of one question, or the plan of many. The other ranks leave speaking and stopping to the first."""
     from mine.data.build import build_pairs
     from mine.data.describe import describe
@@ -120,11 +108,11 @@ def _read(settings: Settings, is_first: bool, was_finished: bool) -> tuple["Pair
         print(f"Device: {describe_device(local_device(settings))}{others}", flush=True)
     with stop.at_once(is_first):
         if settings.question.kind != "single":
-            return plan(inputs, settings), _origin(settings.data)
+            return plan(inputs, settings), origin
         pairs = build_pairs(inputs, settings.data, settings.progress and is_first)
     if is_first:
         print(describe(pairs), describe_estimator(pairs, settings), sep="\n", flush=True)
-    return pairs, replace(_origin(settings.data), columns={"x": _columns(inputs.x), "y": _columns(inputs.y)})
+    return pairs, replace(origin, columns={"x": _columns(inputs.x), "y": _columns(inputs.y)})
 
 
 def _data_to_read(settings: Settings) -> DataSettings:
@@ -140,11 +128,11 @@ def _data_to_read(settings: Settings) -> DataSettings:
     return data
 
 
-def _origin(data: DataSettings) -> Origin:
+def _with_source(origin: Origin, data: DataSettings) -> Origin:
     if isinstance(data, FileData):
         files = {"x": data.x_path or data.path, "y": data.y_path or data.path, "given": data.path or data.y_path}
-        return Origin(files={side: file for side, file in files.items() if file})
-    return Origin(built_in=data.name if isinstance(data, TaskData) else data.source)
+        return replace(origin, files={side: file for side, file in files.items() if file})
+    return replace(origin, built_in=data.name if isinstance(data, TaskData) else data.source)
 
 
 def _columns(selection: "Selection") -> tuple[str, ...]:

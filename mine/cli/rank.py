@@ -8,9 +8,9 @@ from mine.cli import prepare_process
 from mine.cli.exits import EXIT_UNEXPECTED, complain, explain
 from mine.cluster.supervisor import read_job
 from mine.errors import InputError
+from mine.tracking.origin import Origin
 
 if TYPE_CHECKING:
-    from mine.cli.job import JobOptions
     from mine.cluster.heartbeat import Heartbeat
 
 _PATIENCE_SECONDS = 60.0
@@ -20,21 +20,21 @@ def main() -> None:
     prepare_process()
     given = read_job()  # before the imports, which take a while: the job may end meanwhile
 
-    from mine.cli.job import JobOptions, work
+    from mine.cli.job import work
     from mine.cluster.devices import world_size
     from mine.cluster.heartbeat import Heartbeat
     from mine.cluster.meeting import meet
     from mine.config.compose import validate
 
-    settings, options, rank = validate(given["config"]), JobOptions(**given["options"]), given["rank"]
+    settings, origin, rank = validate(given["config"]), Origin(**given["origin"]), given["rank"]
     try:
         meet(given["meeting"], given["attempt"], rank, world_size(settings))
     except InputError as error:
         os._exit(explain(error))
     heartbeat = Heartbeat(rank)
     if rank == 0:
-        heartbeat.end_all(work(given["config"], options, rank, partial(_explain_on_rank_0, heartbeat, options)))
-    work(given["config"], options, rank, partial(_explain_on_later_rank, heartbeat, rank))
+        heartbeat.end_all(work(given["config"], origin, rank, partial(_explain_on_rank_0, heartbeat, origin)))
+    work(given["config"], origin, rank, partial(_explain_on_later_rank, heartbeat, rank))
     heartbeat.await_end()
 
 
@@ -49,10 +49,10 @@ def _explain_on_later_rank(heartbeat: "Heartbeat", rank: int, error: BaseExcepti
     return EXIT_UNEXPECTED
 
 
-def _explain_on_rank_0(heartbeat: "Heartbeat", options: "JobOptions", error: BaseException) -> int:
+def _explain_on_rank_0(heartbeat: "Heartbeat", origin: Origin, error: BaseException) -> int:
     if not heartbeat.lost_a_rank():
         return explain(error)
-    complain(f"Another rank has died, so the job ended. {options.resume_advice}")
+    complain(f"Another rank has died, so the job ended. {origin.resume_advice}")
     return EXIT_UNEXPECTED
 
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,12 +22,13 @@ from submitit.core.utils import UncompletedJobError
 
 from mine.cli import prepare_process
 from mine.cli.command import Command, hydra_app
-from mine.cli.exits import EXIT_BAD_INPUT, EXIT_UNEXPECTED, EXIT_UNHEALTHY, complain, exit_now
-from mine.cli.job import JobOptions, work
-from mine.cluster.signals import EXIT_INTERRUPTED, stop
+from mine.cli.exits import EXIT_BAD_INPUT, EXIT_UNEXPECTED, EXIT_UNHEALTHY, complain
+from mine.cli.job import work
+from mine.cluster.signals import EXIT_INTERRUPTED, exit_now, stop
 from mine.errors import InputError, Interrupted
 from mine.reporting.summary import in_words
 from mine.tracking.amend import end_sweep
+from mine.tracking.origin import Origin
 
 _ENDINGS = {EXIT_BAD_INPUT: "bad input", EXIT_UNHEALTHY: "unhealthy gradients", EXIT_INTERRUPTED: "interrupted"}
 
@@ -54,7 +55,7 @@ def run_sweep(command: Command) -> int:
         if "partition" in config.hydra.launcher and not shutil.which("sbatch"):
             raise InputError("Nothing was submitted, because there is no sbatch here. Run this on a SLURM login node.")
     swept_keys, size = _swept(config, overrides)
-    task = partial(_sweep_job, resume_advice, swept_keys, size)
+    task = partial(_sweep_job, Origin(resume_advice=resume_advice, sweep_size=size), swept_keys)
     verdict: str | None = "KILLED"  # on the jobs that leave no MLflow run
     try:
         with stop.at_once(submitted):  # waiting has nothing to save
@@ -85,7 +86,7 @@ def run_sweep(command: Command) -> int:
     return next((code for code in codes if code), 0)
 
 
-def _sweep_job(resume_advice: str, swept_keys: Collection[str], size: int, config: DictConfig) -> Outcome:
+def _sweep_job(origin: Origin, swept_keys: Collection[str], config: DictConfig) -> Outcome:
     """Hydra's task function. A failure is returned, so that the sweep goes on. An interruption ends the sweep too."""
     prepare_process()  # in a submitted job, this replaces submitit's handlers
     hydra = HydraConfig.get()
@@ -93,7 +94,9 @@ def _sweep_job(resume_advice: str, swept_keys: Collection[str], size: int, confi
     overrides = [override for override in hydra.overrides.task if not override.startswith("output_dir=")]
     print(f"\nJob {hydra.job.num}: {' '.join(overrides)}", flush=True)
     config.output_dir = str(folder)
-    code = work(config, JobOptions(resume_advice, str(sweep), hydra.job.num, _values_of(swept_keys, overrides), size))
+    code = work(
+        config, replace(origin, sweep=str(sweep), number=hydra.job.num, swept=_values_of(swept_keys, overrides))
+    )
     if code:
         with suppress(OSError):
             folder.rmdir()  # Hydra made it, and it is empty if the job never started

@@ -4,9 +4,7 @@ Ten times a second a thread in each rank takes part in one tiny reduction. It ca
 rank 0, and rank 0's exit code to all; and it fails at once if a rank has died, which NCCL would not notice.
 """
 
-import os
 import signal
-import sys
 import threading
 import time
 from datetime import timedelta
@@ -15,7 +13,7 @@ from typing import NoReturn
 import torch
 import torch.distributed as dist
 
-from mine.cluster.signals import stop
+from mine.cluster.signals import exit_now, stop
 
 _BEAT_SECONDS = 0.1
 _GRACE_SECONDS = 20.0  # for rank 0 to record how the run ended
@@ -42,7 +40,7 @@ class Heartbeat:
         self._exit_code = code
         if not self._lost.is_set():
             self._thread.join()
-        _exit(code)
+        exit_now(code)
 
     def await_end(self, seconds: float | None = None) -> None:
         """On the other ranks: wait for rank 0 to end this process. Returns only if it has not done so in time."""
@@ -59,7 +57,7 @@ class Heartbeat:
                 stop.deliver(signal.SIGTERM)
                 time.sleep(_GRACE_SECONDS)
             code = 1 if self._exit_code == _RUNNING else self._exit_code
-        _exit(code)
+        exit_now(code)
 
     def _exchange(self) -> int:
         news = torch.tensor([stop.signal or 0, self._exit_code])
@@ -68,10 +66,3 @@ class Heartbeat:
         if number:
             stop.deliver(number)
         return code
-
-
-def _exit(code: int) -> NoReturn:
-    """Without the interpreter's shutdown, because the main thread may be inside a collective that will never end."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(code)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
+from typing import NoReturn
 
 from mine.errors import Interrupted
 
@@ -69,6 +70,13 @@ def held_back() -> Iterator[None]:
             before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
         yield
+
+
+def exit_now(code: int) -> NoReturn:
+    """Without the interpreter's shutdown, so from any thread, whatever the others wait for, and in an atexit hook."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
 
 
 stop = StopFlag()

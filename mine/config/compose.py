@@ -83,22 +83,14 @@ def validate(config: DictConfig | Mapping[str, Any]) -> Settings:
     """Raises InputError with a line for each key that is wrong."""
     try:
         if isinstance(config, DictConfig):
-            plain = OmegaConf.to_container(_without_hydra(config), resolve=True, throw_on_missing=True)
-            return Settings.model_validate(plain)
+            ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+            return Settings.model_validate(OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
         return Settings.model_validate(config)
     except OmegaConfBaseException as error:
         raise InputError(f"The config cannot be resolved: {error}") from None
     except ValidationError as error:
-        raise _invalid(error, config) from None
-
-
-def _invalid(error: ValidationError, config: Any, prefix: str = "") -> InputError:
-    problems = [f"  {prefix}{_key(problem['loc'], config)}: {_explain(problem)}" for problem in error.errors()]
-    return InputError("\n".join(["The config is not valid:", *problems]))
-
-
-def _without_hydra(config: DictConfig) -> DictConfig:
-    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        problems = [f"  {_key(problem['loc'], config)}: {_explain(problem)}" for problem in error.errors()]
+        raise InputError("\n".join(["The config is not valid:", *problems])) from None
 
 
 def _key(location: tuple[int | str, ...], config: Any) -> str:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mine.tracking.record import RECORD, Record
+from mine.tracking.record import Record, last_status, recorded_under
 from mine.tracking.store import is_offline, tracking_uri
 from mine.tracking.uploader import uploader_for
 
@@ -22,9 +22,8 @@ def amend(folder: Path, **fields: Any) -> None:
 
 def end_sweep(folder: Path, size: int, status: str) -> None:
     """Only the command that waited for a sweep knows that no further job will start, and that a lost one is lost."""
-    records = [Record(path.parents[1]) for path in sorted(folder.rglob(str(RECORD)))]
-    jobs = [record for record in records if (record.read()[0] or {}).get("sweep")]
+    jobs = [record for record in map(Record, recorded_under(folder)) if (record.read()[0] or {}).get("sweep")]
     ended = [job for job in jobs if job.job_has_ended()]
-    lost = [job for job in ended if job.last_status() == "RUNNING"]
+    lost = [job for job in ended if last_status(job.read()[1])["status"] == "RUNNING"]
     for job in lost or ended[: len(jobs) < size]:
         amend(job.folder, tags={SWEEP_ENDED_TAG: status})

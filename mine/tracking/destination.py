@@ -1,32 +1,19 @@
 """Which experiment a record goes to, and which run if one was made for it."""
 
 import json
-import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import Run
 
 from mine.errors import InputError
 from mine.tracking.record import Event
 from mine.tracking.view import VIEW_TAG, view
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-    from mlflow.entities import Run
-
-DEFAULT_EXPERIMENT = "mine"
 _FIX = "To send the run elsewhere, give mine-sync --experiment NAME."
 
 
-def from_environment(experiment: str | None) -> Event:
-    """The header's fields. They are fixed when a job starts, because it may be sent from another shell."""
-    return {
-        "experiment": experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT,
-        "experiment_is_explicit": experiment is not None,
-        "experiment_id": os.environ.get("MLFLOW_EXPERIMENT_ID") or None,
-        "run_id": os.environ.get("MLFLOW_RUN_ID") or None,
-    }
-
-
-def locate(client: "MlflowClient", header: Event, artifact_root: str | None) -> tuple[str, "Run | None"]:
+def locate(client: MlflowClient, header: Event, artifact_root: str | None) -> tuple[str, Run | None]:
     """The experiment's id, and the run of MLFLOW_RUN_ID unless tracking.experiment leads away from it."""
     run_id, experiment_id = header.get("run_id"), header.get("experiment_id")
     if header.get("experiment_is_explicit") or not (run_id or experiment_id):
@@ -44,8 +31,6 @@ def locate(client: "MlflowClient", header: Event, artifact_root: str | None) -> 
 
 
 def _if_exists(get: Any, key: Any) -> Any:
-    from mlflow import MlflowException
-
     try:
         return get(key)
     except MlflowException as error:
@@ -54,9 +39,7 @@ def _if_exists(get: Any, key: Any) -> Any:
         raise
 
 
-def _named(client: "MlflowClient", name: str, artifact_root: str | None) -> Any:
-    from mlflow import MlflowException
-
+def _named(client: MlflowClient, name: str, artifact_root: str | None) -> Any:
     if client.tracking_uri.startswith("databricks") and not name.startswith("/"):
         raise InputError(f"Databricks wants an experiment's name to be a path, as in /Shared/{name}. {_FIX}")
     if experiment := client.get_experiment_by_name(name):

@@ -19,6 +19,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag, ViewType
 
 from mine import locks
+from mine.config.settings import flattened
 from mine.errors import InputError
 from mine.reporting.summary import wrapped
 from mine.storage.critic import FILE_NAME
@@ -28,7 +29,7 @@ from mine.tracking.destination import locate
 from mine.tracking.embedded import artifact_root, ensure_store
 from mine.tracking.labels import DESCRIPTION_TAG, QUESTION_TAG, REASON_TAG, RESUME_TAG
 from mine.tracking.pyfunc import MODEL_FOLDER, write_model
-from mine.tracking.record import Event, Record
+from mine.tracking.record import Event, Record, last_status
 from mine.tracking.store import sqlite_path
 from mine.tracking.view import FIRST_CHARTS, answer_tags
 
@@ -96,8 +97,7 @@ class MlflowWriter:
             self._stale_sweeps.remove(parent)  # only now, so that a failure is tried again
 
     def _find(self, experiment: str, header: Event) -> Run | None:
-        found = self.client.search_runs([experiment], f"tags.`{RECORD_TAG}` = '{header['id']}'", ViewType.ALL)
-        return found[0] if found else None
+        return next(iter(sweeps.search(self.client, experiment, RECORD_TAG, header["id"], ViewType.ALL)), None)
 
     def _begin(self, folder: Path, header: Event, experiment: str, given: Run | None) -> Run:
         """The `given` run takes one record. Any further one, and those of a sweep, are nested under it."""
@@ -120,8 +120,8 @@ class MlflowWriter:
         if sent >= len(events):
             return
         if sent == NOTHING:  # a param cannot change, and a given run may have some
-            params = [Param(*item) for item in dict(_flatten(header["params"])).items()]
-            new = [param for param in params if param.key not in run.data.params]
+            params = {_key(name): _text(value) for name, value in flattened(header["params"]).items()}
+            new = [Param(key, value) for key, value in params.items() if key not in run.data.params]
             self.client.log_batch(run_id, params=new, synchronous=True)
             if datasets := header.get("datasets"):
                 self.client.log_inputs(run_id, [_dataset_input(**dataset) for dataset in datasets])
@@ -200,7 +200,7 @@ def _sending_lock(record: Record) -> ExitStack:
 
 
 def _ending(events: list[Event], job_has_ended: bool) -> Event:
-    last = next((event for event in reversed(events) if "status" in event), {"status": "RUNNING", "reason": None})
+    last = last_status(events)
     if last["status"] == "RUNNING" and job_has_ended:
         return {"status": "KILLED", "reason": VANISHED, "time": events[-1]["time"]}
     return last
@@ -221,14 +221,6 @@ def _metrics(event: Event) -> Iterator[Metric]:
 
 def _dataset_input(name: str, context: str | None = None, **fields: str) -> DatasetInput:
     return DatasetInput(Dataset(_text(name), **fields), [InputTag("mlflow.data.context", context)] if context else [])
-
-
-def _flatten(params: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in params.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.")
-        else:
-            yield _key(prefix + name), _text(value)
 
 
 def _key(name: str) -> str:

@@ -13,6 +13,8 @@ class Origin:
     files: Mapping[str, str] = field(default_factory=dict)  # of x, y and given
     built_in: str | None = None  # the name of a task, or of the digits
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # that x and y were read from
+    sweep: str | None = None  # its folder
+    number: int = 0  # of this job in the sweep
     swept: Mapping[str, str] = field(default_factory=dict)  # the keys that a sweep varies, with this job's values
     sweep_size: int = 0  # jobs, if that is known
     resume_advice: str = "To resume, make the same call with the same output_dir."

@@ -2,7 +2,7 @@
 
 The header has `format_version`. Every line has `time`, in milliseconds, and the lines after the header have one of
 `metrics` (with `step`), `artifacts`, `model`, `tags` or `status` (with `reason`). A header may lack `datasets` or
-their `context`, `run_name_is_explicit`, and all of `destination.from_environment` but `experiment`.
+their `context`, `run_name_is_explicit`, and all of `store.destination` but `experiment`.
 """
 
 import json
@@ -58,9 +58,6 @@ class Record:
             )
         return header, [event for event in events if event is not header]
 
-    def last_status(self) -> str:
-        return next((event["status"] for event in reversed(self.read()[1]) if "status" in event), "RUNNING")
-
     def size(self) -> int:
         try:
             return self.path.stat().st_size
@@ -75,3 +72,12 @@ class Record:
         except OSError:  # a read-only copy, say
             return True
         return True
+
+
+def recorded_under(folder: Path) -> list[Path]:
+    """The output folders, at any depth, that hold a record."""
+    return sorted(path.parents[1] for path in folder.rglob(str(RECORD)))
+
+
+def last_status(events: list[Event]) -> Event:
+    return next((event for event in reversed(events) if "status" in event), {"status": "RUNNING", "reason": None})

@@ -1,16 +1,18 @@
-"""Which MLflow store runs go to, and how to speak of it without its credentials. Imports no MLflow."""
+"""Where runs go, and how to speak of a store without its credentials. Imports no MLflow."""
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from mine.errors import InputError
 
 # Relative on purpose: the name of the current folder may hold characters that mean something in a URI.
 EMBEDDED_URI = "sqlite:///mlruns/mlflow.db"
+DEFAULT_EXPERIMENT = "mine"
 
 RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 # Wherever we import MLflow, unless the user has set them. A job must not wait for retries, and sends again anyway.
@@ -25,6 +27,16 @@ MLFLOW_DEFAULTS = {
 
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or EMBEDDED_URI
+
+
+def destination(experiment: str | None) -> dict[str, Any]:
+    """Fields of a record's header. They are fixed when a job starts, since another shell may send it."""
+    return {
+        "experiment": experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT,
+        "experiment_is_explicit": experiment is not None,
+        "experiment_id": os.environ.get("MLFLOW_EXPERIMENT_ID") or None,
+        "run_id": os.environ.get("MLFLOW_RUN_ID") or None,
+    }
 
 
 def existing_store() -> str:

@@ -13,8 +13,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from mine.errors import InputError
-from mine.tracking.record import RECORD
+from mine.tracking.record import recorded_under
 from mine.tracking.store import RETRIES, describe_error, innermost, is_server, mlflow_defaults, public_uri, tracking_uri
 
 if TYPE_CHECKING:
@@ -23,16 +22,6 @@ if TYPE_CHECKING:
 MLFLOW_RETRIES = "7"  # its own default: on 429 and 5xx, with pauses that add up to four minutes
 SECONDS_TO_REPEAT = 60
 T = TypeVar("T")
-
-
-def find_runs(folders: Sequence[Path]) -> list[Path]:
-    runs: set[Path] = set()
-    for folder in folders:
-        found = {path.parents[1] for path in folder.rglob(str(RECORD))}
-        if not found:
-            raise InputError(f"There is no recorded run under {folder}. Name a run's output folder, or one above it.")
-        runs |= found
-    return sorted(runs)
 
 
 def with_retries(writer: "MlflowWriter", send: Callable[[], T]) -> T:
@@ -91,12 +80,13 @@ def main() -> None:
     parser.add_argument("folders", metavar="FOLDER", type=Path, nargs="+", help="an output folder, or one above it")
     parser.add_argument("--experiment", metavar="NAME", help="in place of the one that each run was started for")
     arguments = parser.parse_args()
-    try:
-        runs = find_runs(arguments.folders)
-    except InputError as error:
-        parser.error(str(error))
+    runs: set[Path] = set()
+    for folder in arguments.folders:
+        if not (found := recorded_under(folder)):
+            parser.error(f"There is no recorded run under {folder}. Name a run's output folder, or one above it.")
+        runs.update(found)
     logging.disable()  # MLflow's own messages can quote the URI whole
-    sys.exit(0 if send_all(runs, tracking_uri(), arguments.experiment) else 1)
+    sys.exit(0 if send_all(sorted(runs), tracking_uri(), arguments.experiment) else 1)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The Lightning logger of a run. It writes a local record, which another process sends to MLflow."""
+"""What a job tells of its run. It goes into a local record, which another process sends to MLflow."""
 
 import logging
 import os
@@ -9,22 +9,19 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from lightning.pytorch.loggers import Logger
-
 from mine.tracking.commands import sync_command
-from mine.tracking.destination import from_environment
 from mine.tracking.labels import DESCRIPTION_TAG, as_description
 from mine.tracking.provenance import provenance
 from mine.tracking.record import FORMAT_VERSION, Record
 from mine.tracking.redaction import Redactor, map_text
-from mine.tracking.store import is_offline, public_uri, tracking_uri, without_credentials
+from mine.tracking.store import destination, is_offline, public_uri, tracking_uri, without_credentials
 from mine.tracking.uploader import uploader_for
 
 log = logging.getLogger(__name__)
 _warned: set[Path] = set()  # the runs, with those nested under them, that have warned in this process
 
 
-class Tracker(Logger):
+class Tracker:
     """One MLflow run, recorded in `folder`. Reopening the folder resumes the run.
 
     Logging never waits for MLflow, and neither a dead store nor a full disk raises: each is warned of once.
@@ -47,10 +44,7 @@ class Tracker(Logger):
         datasets: Sequence[Mapping[str, str]] = (),
         names: Iterable[str] = (),
     ) -> None:
-        super().__init__()
         self.folder = Path(folder).resolve()
-        destination = from_environment(experiment)
-        self._experiment_name = destination["experiment"]
         self._outermost = parent.resolve() if parent else self.folder
         self._closed = False
         quotable = list(names)
@@ -65,12 +59,11 @@ class Tracker(Logger):
         with suppress(OSError):  # the first write meets the same error, and warns
             self._record.path.parent.mkdir(parents=True, exist_ok=True)
             self._held.callback(self._record.hold(seconds=1).release)
-        self._record_id = header["id"] if header else uuid.uuid4().hex
         if header is None:
             self._append(
                 format_version=FORMAT_VERSION,
-                id=self._record_id,
-                **destination,
+                id=uuid.uuid4().hex,
+                **destination(experiment),
                 run_name=_scrubbed(run_name or default_name or self.folder.name),
                 run_name_is_explicit=bool(run_name),
                 datasets=datasets,
@@ -87,22 +80,11 @@ class Tracker(Logger):
             self._uploader.watch(self.folder)
 
     @property
-    def name(self) -> str:
-        return self._experiment_name
-
-    @property
-    def version(self) -> str:
-        return self._record_id
-
-    @property
     def run_id(self) -> str | None:
         """MLflow's id for the run, after a bounded wait. None offline, or if the store has never answered."""
         if self._uploader is None:
             return None
         return self._uploader.wait(self.folder, lambda state: state.run_id is not None).run_id
-
-    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """A run's params are those given to the constructor, because MLflow lets none of them change."""
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         """Steps that were logged before the run was resumed are not logged again."""

@@ -67,7 +67,6 @@ def test_a_resumed_run_is_the_same_run_with_each_step_once_and_a_true_status(wri
     second = tracker(params={"progress": False})
     for step in range(3, 8):
         second.log_metrics({"bound": step}, step)
-    second.finalize("success")
     resumed = sent(writer)
     assert (resumed.info.run_id, resumed.info.status) == (killed.info.run_id, "RUNNING")
     assert "status_reason" not in resumed.data.tags
