@@ -15,7 +15,7 @@ from mine.data.describe import fingerprint
 from mine.data.variables import Pairs
 from mine.errors import InputError
 from mine.estimators.pretrained import passes_kept, with_revisions
-from mine.jobs.folder import JobFolder, claim, is_finished
+from mine.jobs.folder import JobFolder, as_first_asked, claim, is_finished
 from mine.jobs.tracked import LazyRun, has_run, open_run
 from mine.result import Result
 from mine.training.checkpoints import Checkpoints
@@ -44,6 +44,7 @@ def run_job(
     ranks = ranks or job_ranks(settings)
     if settings.output_dir is None:
         return pipeline.run(pairs, settings, ranks=ranks)
+    settings = as_first_asked(settings)
     with stop.at_once(ranks.is_first):
         data = input_fingerprint(pairs, settings)
     with claim_together(settings, data, ranks, keep=parent is not None) as (folder, was_finished):
