@@ -58,7 +58,10 @@ def build_pairs(inputs: Inputs, options: DataOptions, progress: bool = False, re
         named=(*_named(inputs, options), *by_side["x"].numeric, *by_side["y"].numeric),
         declared_independent=options.independent,
     )
-    pairs = pairs if weights is None else with_weights(pairs, weights[kept])
+    return with_time_gap(pairs if weights is None else with_weights(pairs, weights[kept]), options)
+
+
+def with_time_gap(pairs: Pairs, options: DataOptions) -> Pairs:
     if pairs.groups is None and options.in_time_order:
         return replace(pairs, time_gap=measure_gap(pairs) if options.time_gap is None else options.time_gap)
     return pairs

@@ -30,8 +30,9 @@ def take_rows(variable: Variable, rows: np.ndarray) -> Variable:
 
 def pairs_at(pairs: Pairs, rows: np.ndarray) -> Pairs:
     taken: dict[str, Any] = {side: take_rows(variable, rows) for side, variable in pairs.sides.items()}
-    by_row = {"source_rows": pairs.source_rows, "groups": pairs.groups, "clock": pairs.clock}
-    return replace(pairs, **taken | {name: values[rows] for name, values in by_row.items() if values is not None})
+    groups = None if pairs.groups is None else np.unique_inverse(pairs.groups[rows]).inverse_indices
+    clock = None if pairs.clock is None else pairs.clock[rows]
+    return replace(pairs, **taken, source_rows=pairs.source_rows[rows], groups=groups, clock=clock)
 
 
 def find_gaps(variable: Variable, column: Column, side: str) -> tuple[np.ndarray, Counter[str]]:

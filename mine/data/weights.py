@@ -62,7 +62,7 @@ def resampled(pairs: Pairs, seed: int) -> Pairs:
     if pairs.groups is None and pairs.time_gap is not None:  # copies lie side by side, and stretch the series
         spans = np.convolve(copies, np.ones(pairs.time_gap + 1), "valid")
         return replace(copied, time_gap=min(round(np.average(spans, weights=spans)), len(rows) // 20))
-    return replace(copied, groups=np.unique_inverse(rows if copied.groups is None else copied.groups).inverse_indices)
+    return replace(copied, groups=np.unique_inverse(rows).inverse_indices) if copied.groups is None else copied
 
 
 def _copies(pairs: Pairs, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -21,8 +21,8 @@ from mine.errors import GradientHealthError, InputError
 from mine.jobs.folder import JobFolder, stored_fingerprint
 from mine.jobs.run import claim_together, input_fingerprint, report_job, run_job
 from mine.jobs.tracked import LazyRun, batch_opener, has_run
-from mine.questions.answers import Answers, collect
-from mine.questions.blocks import BlockRunner, pairwise_blocks, stored_blocks
+from mine.questions.answers import Answers
+from mine.questions.blocks import answer_blocks, pairwise_blocks, stored_blocks
 from mine.questions.picking import Picker, for_picking
 from mine.questions.plans import Answered, Plan, Question
 from mine.result import Result
@@ -52,34 +52,34 @@ def ask(plan: Plan, settings: Settings, sweep: str | None = None, aloud: bool = 
         with LazyRun(opener) as run:
             asker = _Asker(settings, ranks, run, path, aloud)
             if plan.choose:
-                aside = replace(
-                    asker, settings=settings.model_copy(update={"output_dir": None}), folder=None, aloud=False
-                )
+                unwritten = settings.model_copy(update={"output_dir": None})
+                aside = replace(asker, settings=unwritten, folder=None, aloud=False)
                 quick = replace(aside, settings=for_picking(settings))
                 picker = Picker(quick.ask_all, None if was_finished else aside.ask_all, ranks, path, say)
-                questions, plan = plan.choose(picker), replace(plan, remarks=picker.remarks)
-            plan = replace(plan, questions=questions)
+                questions = plan.choose(picker)
+                plan = replace(plan, questions=questions, remarks=picker.remarks)
             stored = ranks.gather(lambda: _open(questions, settings, folder, was_finished) if ranks.is_first else {})[0]
             results, errors = asker.ask_all(questions, plan, stored)
             if not ranks.is_first:
                 return None
-            answers = collect(plan, results, errors)
+            answers = plan.answers.of(plan, results, errors)
             if path and not was_finished:
-                _report(answers, questions, settings, run, path)
+                _report(answers, questions, len(errors), settings, run, path)
         if folder and not was_finished:
             folder.write(finished=True)
     return answers
 
 
-def _report(answers: Answers, questions: Sequence[Question], settings: Settings, run: LazyRun, path: Path) -> None:
+def _report(
+    answers: Answers, questions: Sequence[Question], failed: int, settings: Settings, run: LazyRun, path: Path
+) -> None:
     places = {question.name: index for index, question in enumerate(questions)}
     answered = answers.table[answers.table["error"] == ""]
     for name in answered.nlargest(LEADING, "mi")["question"]:
         with stop.at_once():
             pairs = (question := questions[places[name]]).pairs()
         report_job(pairs, answers.results[name], _settings_for(question, places[name], settings), path)
-    counts = {"questions_answered": len(answered) + len(answers.input_results)}
-    counts["questions_failed"] = len(answers.table) * (1 + ("input_mi" in answers.table)) - counts["questions_answered"]
+    counts = {"questions_answered": len(answered) + len(answers.input_results), "questions_failed": failed}
     folders = (path / _subfolder(questions[places[name]], places[name]) for name in answered["question"])
     adjusted = dict(zip(folders, answered["p_adjusted"], strict=True))
     run.report_batch(str(answers), counts, answers.write(path), adjusted)
@@ -154,8 +154,8 @@ class _Asker:
             blocks = plan.blocks(self.settings)
         else:
             blocks = pairwise_blocks(questions, self.settings, self.ranks.gather(lambda: self._begun(questions))[0])
-        runner = BlockRunner(self.ranks, self.folder, self.settings.progress)
-        results = runner(blocks, stored or {}, f"blocks {next(self.rounds)}")
+        queue = f"blocks {next(self.rounds)}"
+        results = answer_blocks(blocks, stored or {}, queue, self.ranks, self.folder, self.settings.progress)
 
         # With enough questions, each rank answers some of them, alone. Otherwise all ranks work on each.
         left = [index for index, question in enumerate(questions) if question.name not in results]
@@ -212,7 +212,7 @@ def _portable(error: Exception) -> Exception:
 
 
 def _brief(pairs: Pairs, question: Question) -> str:
-    return f"{len(pairs):,} rows" + (f"; {describe_variable(pairs.x, 'x')}" if question.lag is None else "")
+    return f"{len(pairs):,} rows" + ("" if "lag" in question.about else f"; {describe_variable(pairs.x, 'x')}")
 
 
 def _cause(error: Exception) -> str:

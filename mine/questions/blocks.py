@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -51,33 +50,33 @@ def stored_blocks(folder: Path) -> dict[int, Answered]:
     return {int(path.stem): _read(path) for path in (folder / FOLDER).glob("[0-9]*.json")}
 
 
-@dataclass(frozen=True)
-class BlockRunner:
-    ranks: Ranks
-    folder: Path | None
-    progress: bool
+def answer_blocks(
+    blocks: Sequence[Block],
+    stored: Mapping[int, Answered],
+    queue: str,
+    ranks: Ranks,
+    folder: Path | None,
+    progress: bool,
+) -> dict[str, Result]:
+    """The answers of all blocks, on every rank."""
+    left, sizes = [index for index in range(len(blocks)) if index not in stored], [block.questions for block in blocks]
 
-    def __call__(self, blocks: Sequence[Block], stored: Mapping[int, Answered], queue: str) -> dict[str, Result]:
-        """The answers of all blocks, on every rank."""
-        left = [index for index in range(len(blocks)) if index not in stored]
-        shares = self.ranks.gather(lambda: self._work(blocks, left, queue))
-        parts = [*(found.results for found in stored.values()), *shares]
-        return {name: result for part in parts for name, result in part.items()}
-
-    def _work(self, blocks: Sequence[Block], left: list[int], queue: str) -> dict[str, Result]:
+    def share() -> dict[str, Result]:
         results: dict[str, Result] = {}
-        sizes = [block.questions for block in blocks]
-        shows = self.progress and self.ranks.is_first and len(left) > 1
+        shows = progress and ranks.is_first and len(left) > 1
         with tqdm(desc="Answering", total=sum(sizes), unit=" questions", disable=not shows) as bar:
-            for index in map(left.__getitem__, self.ranks.first_come(queue, len(left))):
+            for index in map(left.__getitem__, ranks.first_come(queue, len(left))):
                 bar.update(sum(sizes[:index]) - bar.n)  # earlier blocks are stored, or other ranks have them
                 with stop.at_once():
                     found = blocks[index].answer()
-                if self.folder and found.results:
-                    _write(self.folder / FOLDER / f"{index}.json", found)
+                if folder and found.results:
+                    _write(folder / FOLDER / f"{index}.json", found)
                 results |= found.results
             bar.update(sum(sizes) - bar.n)
         return results
+
+    parts = [*(found.results for found in stored.values()), *ranks.gather(share)]
+    return {name: result for part in parts for name, result in part.items()}
 
 
 def _write(path: Path, found: Answered) -> None:

@@ -11,10 +11,9 @@ import pandas as pd
 
 from mine.config.durations import common_unit, spell_duration
 from mine.config.questions import LagRange, Lags, Transfer
-from mine.data.build import build_pairs, check_lengths, group_codes, sorted_by_time
+from mine.data.build import build_pairs, check_lengths, group_codes, sorted_by_time, with_time_gap
 from mine.data.clean import clean_variable
-from mine.data.dependence import measure_gap
-from mine.data.gaps import take_rows
+from mine.data.gaps import pairs_at, take_rows
 from mine.data.settings import DataOptions
 from mine.data.sources import Inputs, Selection
 from mine.data.tables import join, with_numbers
@@ -59,8 +58,8 @@ def plan_lags(inputs: Inputs, question: Lags | Transfer, options: DataOptions, i
         make = partial(_lagged, inputs, options, later, timeline.order)
         heading = title("Mutual information of {x} with {y}", inputs)
     spelt = zip(names, amounts, question.values(), strict=True)
-    questions = [Question(f"lag {name}", partial(make, amount), lag) for name, amount, lag in spelt]
-    return Plan(questions, heading, "lags")
+    questions = [Question(f"lag {name}", partial(make, amount), {"lag": lag}) for name, amount, lag in spelt]
+    return Plan(questions, heading, is_ranked=False)
 
 
 def lagged_rows(inputs: Inputs, question: LagRange, options: DataOptions, index: Selection | None) -> LaggedRows:
@@ -164,16 +163,8 @@ def _transferred(
         distinct = {rows.tobytes(): rows for rows in (now, then, *before)}.values()
         is_fixed = not whole.given.numeric_names and (whole.given.codes[now] == whole.given.codes[before[0]]).all()
         parts += [table_at(whole.given, rows) for rows in ([now] if is_fixed else distinct)]
-    pairs = replace(
-        whole,
-        x=_cleaned(take_rows(whole.x, then), "x"),
-        y=_cleaned(take_rows(whole.y, now), "y"),
-        given=reduce(join, parts),
-        clock=clock[now],
-        groups=None if whole.groups is None else np.unique(whole.groups[now], return_inverse=True)[1],
-        source_rows=whole.source_rows[now],
-    )
-    return replace(pairs, time_gap=measure_gap(pairs)) if whole.time_gap and options.time_gap is None else pairs
+    x, y = _cleaned(take_rows(whole.x, then), "x"), _cleaned(take_rows(whole.y, now), "y")
+    return with_time_gap(replace(pairs_at(whole, now), x=x, y=y, given=reduce(join, parts), clock=clock[now]), options)
 
 
 def table_at(table: Table, rows: np.ndarray) -> Table:

@@ -2,17 +2,20 @@
 
 import hashlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from itertools import product
+from typing import Self
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from mine import pipeline
 from mine.cluster.ranks import ALONE
 from mine.config.questions import Network
 from mine.config.settings import Settings
-from mine.data.dependence import measure_gap
+from mine.data.build import with_time_gap
 from mine.data.describe import fingerprint
 from mine.data.gaps import pairs_at
 from mine.data.settings import DataOptions
@@ -23,9 +26,10 @@ from mine.errors import InputError
 from mine.estimators.conditional.parents import Parents, Past, find_parents
 from mine.estimators.conditional.regression import WIDTH, Basis, Regressors, select_terms, tamed
 from mine.io.limits import MIN_ROWS
-from mine.questions.answers import holm
+from mine.questions.answers import Answers, holm
 from mine.questions.lags import lagged_rows, table_at, with_past
 from mine.questions.plans import Answered, Block, Plan, Question, columns_if_one_matrix, title
+from mine.reporting.network_plot import draw_network
 from mine.reporting.summary import SIGNIFICANCE
 from mine.result import Result
 from mine.statistics.columns import common_classes, leading, standardised
@@ -69,8 +73,7 @@ def plan_network(inputs: Inputs, question: Network, options: DataOptions, index:
                 at: Question(
                     f"{names[source]} → {names[target]}, lag {spacing.names[lag]}",
                     partial(network.link, target, at),
-                    lags[lag],
-                    between=(names[source], names[target]),
+                    {"source": names[source], "target": names[target], "lag": lags[lag]},
                 )
                 for at, (source, lag) in enumerate(product(range(len(names)), range(len(lags))))
                 if source != target
@@ -82,8 +85,24 @@ def plan_network(inputs: Inputs, question: Network, options: DataOptions, index:
 
     questions = [asked[at] for at in range(len(names) * len(lags)) for asked in by_target if at in asked]
     heading = title("Links among the series", inputs, "the rest of their past")
-    data, remarks = partial(_fingerprint, whole, clock, moments), [_ONLY_SEEN]
-    return Plan(questions, heading, "links", fingerprint=data, blocks=blocks, remarks=remarks)
+    data = partial(_fingerprint, whole, clock, moments)
+    return Plan(questions, heading, LinkAnswers, among=names, fingerprint=data, blocks=blocks)
+
+
+class LinkAnswers(Answers):
+    @classmethod
+    def of(cls, plan: Plan, results: Mapping[str, Result], errors: Mapping[str, str]) -> Self:
+        """The correction is over all that were tried, and only those found are kept."""
+        tried = super().of(plan, results, errors)
+        table = tried.table[tried.table["p_adjusted"] < SIGNIFICANCE].reset_index(drop=True)
+        return replace(tried, table=table, results={name: results[name] for name in table["question"]})
+
+    @property
+    def notes(self) -> list[str]:
+        return [_ONLY_SEEN if len(self.table) else "No link was found."]
+
+    def plot(self) -> Figure:
+        return draw_network(self.table, self.subjects, self.title)
 
 
 def _check_series(count: int, lags: int) -> None:
@@ -164,9 +183,7 @@ class _Network:
         pairs = replace(
             self.present, x=self._at(*candidates[candidate]), y=self._at(target, 0), given=reduce(join, given)
         )
-        if pairs.groups is not None:
-            return replace(pairs, groups=np.unique_inverse(pairs.groups).inverse_indices)
-        return replace(pairs, time_gap=measure_gap(pairs)) if self.options.time_gap is None else pairs
+        return with_time_gap(pairs, self.options)
 
     def _at(self, series: int, moment: int) -> Table:
         return table_at(self.series[series], self.moments[moment])
@@ -188,9 +205,7 @@ class _Network:
         assert pairs.clock is not None
         numbers = np.hstack([standardised(pairs.clock), self.terms[self.count :, self.moments[0], 0].T])
         classes = common_classes(np.column_stack([0 * rows, *codes]))[:, 1:]
-        units = (
-            rows // math.isqrt(len(rows)) if pairs.groups is None else np.unique_inverse(pairs.groups).inverse_indices
-        )
+        units = rows // math.isqrt(len(rows)) if pairs.groups is None else pairs.groups
         given = Regressors(numbers, classes, np.hstack([numbers, classes]), units, pairs.groups is None)
         basis = replace(basis, root=np.sqrt(pairs.weights / pairs.weights.mean())[:, None])
         # Seasons are sought before any past is given, which would mimic them. Two moments show both of a wave's phases.

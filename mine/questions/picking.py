@@ -37,7 +37,7 @@ Ask = Callable[[list[Question]], tuple[dict[str, Result], dict[str, str]]]
 
 @dataclass(frozen=True)
 class Picker:
-    """A `Chooser`, used alike on every rank."""
+    """Used alike on every rank."""
 
     ask_quickly: Ask
     ask: Ask | None  # None for a finished job, which asks and writes nothing more
@@ -48,6 +48,7 @@ class Picker:
     remarks: list[str] = field(default_factory=list)
 
     def best(self, candidates: list[Question], handicaps: dict[str, float]) -> str:
+        """The name of the one with the highest estimate, less its handicap in nats."""
         stored = self.ranks.gather(self._read)[0].names[len(self.picked) :]
         self.say(f"Pick {len(self.picked) + 1}: {'as stored' if stored else f'trying {len(candidates):,} columns'}")
         self.picked.append(stored[0] if stored else self._best(candidates, handicaps))
@@ -56,6 +57,7 @@ class Picker:
         return self.picked[-1]
 
     def check(self, others: Question) -> None:
+        """Asks what the columns that were not picked add."""
         remark = self.ranks.gather(self._read)[0].others
         if remark is None and self.ask:
             self.say("Asking what the other columns add")

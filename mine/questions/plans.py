@@ -1,10 +1,9 @@
 """The questions that a batch consists of."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,17 +19,19 @@ from mine.io.frames import Column
 from mine.io.lists import unpack
 from mine.io.names import find
 from mine.io.objects import array_source
+from mine.questions.answers import Answers
 from mine.reporting.names import short_names
 from mine.result import Result
+
+if TYPE_CHECKING:
+    from mine.questions.picking import Picker
 
 
 @dataclass(frozen=True)
 class Question:
     name: str
     pairs: Callable[[], Pairs]  # reads the rows when their turn comes, so that a failure is this question's alone
-    lag: int | timedelta | None = None
-    input_of: str | None = None  # a layer, if this asks what it tells of the model's input
-    between: tuple[str, str] | None = None  # the two columns of a matrix, or a link's source and target
+    about: Mapping[str, object] = field(default_factory=dict)  # its own columns of the table, such as its lag
 
 
 class Answered(NamedTuple):
@@ -47,23 +48,14 @@ class Block(NamedTuple):
     answer: Callable[[], Answered]
 
 
-Order = Literal["rank", "pairs", "links", "lags", "picks", "layers"]  # of the answers
-
-
-class Chooser(Protocol):
-    def best(self, candidates: list[Question], handicaps: dict[str, float]) -> str:
-        """The name of the one with the highest estimate, less its handicap in nats."""
-
-    def check(self, others: Question) -> None:
-        """Asks what the columns that were not picked add."""
-
-
 @dataclass(frozen=True)
 class Plan:
     questions: list[Question]
-    title: str = "Mutual information with y"  # it names the target and the condition
-    order: Order = "rank"
-    choose: Callable[[Chooser], list[Question]] | None = None  # if so, `questions` are only the first candidates
+    title: str  # it names the target and the condition
+    answers: type[Answers] = Answers  # which has their notes and their plot
+    is_ranked: bool = True  # or else the answers stay in the order asked
+    among: Sequence[str] = ()  # the columns, if each question is about two of them
+    choose: Callable[["Picker"], list[Question]] | None = None  # if so, `questions` are only the first candidates
     fingerprint: Callable[[], str] = str  # of the data that the choice rests on
     blocks: Callable[[Settings], list[Block]] | None = None  # if the questions have a method of their own
     remarks: Sequence[str] = ()  # for the answers' notes
@@ -71,7 +63,7 @@ class Plan:
     @property
     def subjects(self) -> list[str]:
         """The columns, or else the questions, in the order asked."""
-        return list(dict.fromkeys(name for one in self.questions for name in one.between or [one.name]))
+        return list(self.among) or [question.name for question in self.questions]
 
 
 def title(subject: str, inputs: Inputs, *conditions: str) -> str:

@@ -20,13 +20,19 @@ from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError
 from mine.estimators.conditional.regression import Basis
 from mine.io.limits import MIN_ROWS
-from mine.questions.plans import Chooser, Plan, Question, columns_if_one_matrix, kept_rows, reading_once, title
+from mine.questions.answers import Answers
+from mine.questions.picking import Picker
+from mine.questions.plans import Plan, Question, columns_if_one_matrix, kept_rows, reading_once, title
+from mine.reporting.summary import SIGNIFICANCE
 from mine.statistics.interactions import PAIRED_ROWS, PAIRED_WIDTH, features, leads, products
 
 SHORTLIST, PAIRS = 12, 3  # columns, and pairs of columns, that are fitted in a round
 SAMPLED_CELLS = 2**21  # rows times columns, from which those are chosen
 NEAR_COPY = 0.95  # a rank correlation
 HANDICAP = 0.02  # nats. A near copy adds no noise to a fit, so it would win wherever no column adds anything
+_HALVES = (
+    "Half of the rows were spent on choosing, so that the numbers, which are of the other half, are not flattered."
+)
 
 
 def plan_selection(inputs: Inputs, count: int, options: DataOptions, seed: int) -> Plan:
@@ -41,7 +47,7 @@ def plan_selection(inputs: Inputs, count: int, options: DataOptions, seed: int) 
         names, earlier = ([columns[label] for label in part] for part in (labels, picked))
         return partial(_gain, measuring, names, earlier, options)
 
-    def choose(chooser: Chooser) -> list[Question]:
+    def choose(picker: Picker) -> list[Question]:
         lookout = _Lookout.of(choosing, columns, options)
         picked: list[str] = []
         while len(picked) < min(count, len(lookout.labels)):
@@ -52,14 +58,34 @@ def plan_selection(inputs: Inputs, count: int, options: DataOptions, seed: int) 
             }
             if not handicaps:
                 break
-            picked.append(chooser.best([one for one in candidates if one.name in handicaps], handicaps))
+            picked.append(picker.best([one for one in candidates if one.name in handicaps], handicaps))
         if others := [label for label in lookout.labels if label not in picked]:
-            chooser.check(Question("the other columns", beyond(others, picked)))
+            picker.check(Question("the other columns", beyond(others, picked)))
         return [Question(label, beyond([label], picked[:at])) for at, label in enumerate(picked)]
 
     first = [Question(label, together(label)) for label in columns]
     heading = title("What each pick tells about {y}", inputs, "the picks above it")
-    return Plan(first, heading, "picks", choose, lambda: " ".join(fingerprint(pairs) for _, pairs in _usable(first)))
+    return Plan(first, heading, PickAnswers, is_ranked=False, choose=choose, fingerprint=partial(_fingerprint, first))
+
+
+def _fingerprint(questions: list[Question]) -> str:
+    return " ".join(fingerprint(pairs) for _, pairs in _usable(questions))
+
+
+class PickAnswers(Answers):
+    @property
+    def notes(self) -> list[str]:
+        return [_last_gain(self.table[self.table["error"] == ""]), *self.remarks, _HALVES]
+
+
+def _last_gain(picks: pd.DataFrame) -> str:
+    gaining = picks["question"][picks["p_adjusted"] < SIGNIFICANCE].tolist()
+    if not gaining:
+        return "No pick was found to add anything."
+    is_last = gaining[-1] == picks["question"].iloc[-1]
+    last = "The last pick still adds something." if is_last else f"Nothing more is added after {gaining[-1]!r}."
+    is_late = gaining != picks["question"].head(len(gaining)).tolist()
+    return last + " A pick that adds nothing by itself may matter together with a later one." * is_late
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The figure of a batch or a sweep: a ranking, or a curve over lags or over a model's layers."""
+"""The figure of a batch or a sweep: a ranking, or a curve over lags."""
 
 import textwrap
 
@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from mine.config.durations import UNITS, common_unit
 from mine.reporting.answer_table import p_column
 from mine.reporting.names import shortened
-from mine.reporting.plots import BLUE, GREEN, GREY, ORANGE, NotebookFigure, legible
+from mine.reporting.plots import BLUE, GREEN, GREY, ORANGE, legible, new_figure
 
 MOST_ROWS = 60
 _UNIT_NAMES = {"D": "days", "h": "hours", "min": "minutes", "s": "seconds"}
@@ -20,15 +20,12 @@ def draw(table: pd.DataFrame, title: str, level: float, has_best_guess: bool) ->
     answered = table[table["error"] == ""]
     is_lags = "lag" in table
     shown = answered if is_lags else answered.head(MOST_ROWS)
-    figure = NotebookFigure(figsize=(8, 4.5 if is_lags else 1.8 + 0.24 * len(shown)), dpi=110, layout="constrained")
-    axes = figure.subplots()
+    figure, (axes,) = new_figure(8, 4.5 if is_lags else 1.8 + 0.24 * len(shown))
     (_lags if is_lags else _ranking)(axes, shown if has_best_guess else shown.assign(best_estimate=None), level)
     notes = {f"the first {len(shown)} of {len(answered):,}": len(answered) - len(shown)}
     notes[f"{len(table) - len(answered):,} failed"] = len(table) - len(answered)
-    title = textwrap.fill("; ".join([f"{title}, with 95% intervals", *(note for note in notes if notes[note])]), 80)
-    (title,), style = legible(title)
-    figure.suptitle(title, **style)
-    axes.spines[["top", "right"]].set_visible(False)
+    notes_shown = (note for note, count in notes.items() if count)
+    figure.set_title(textwrap.fill("; ".join([f"{title}, with 95% intervals", *notes_shown]), 80))
     figure.legend(frameon=False, fontsize="small", loc="outside lower center", ncols=3)
     return figure
 
@@ -83,33 +80,3 @@ def _lags(axes: Axes, table: pd.DataFrame, level: float) -> None:
     _mark_best_guesses(axes, table["lag"], table["best_estimate"])
     axes.set(xlabel=f"lag in {_UNIT_NAMES.get(unit, unit)} (above 0: x comes before y)", ylabel="nats")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-
-
-def draw_layers(table: pd.DataFrame, rises: bool) -> Figure:
-    """Information by depth and, if the input was asked about, the information plane."""
-    panels = [_depth, _plane] if "input_mi" in table else [_depth]
-    figure = NotebookFigure(figsize=(6.5 * len(panels), 4.5), dpi=110, layout="constrained")
-    # On an axis of its own, the plane would magnify differences that lie within the intervals.
-    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False, sharey=True)[0], panels, strict=True):
-        panel(axes, table)
-        axes.spines[["top", "right"]].set_visible(False)
-    if rises:
-        caption = "True MI cannot rise along a chain. A rising bound means that the label gets easier to read."
-        figure.supxlabel(caption, fontsize="small", color=GREY)
-    return figure
-
-
-def _depth(axes: Axes, table: pd.DataFrame) -> None:
-    axes.axhline(0, color=GREY, linewidth=0.5)
-    axes.vlines(table.index, table["interval_low"], table["interval_high"], color=BLUE)
-    axes.plot(table.index, table["mi"], "o-", color=BLUE, linewidth=1)
-    axes.set_xticks(table.index, list(map(shortened, table["layer"])), rotation=30, ha="right", parse_math=False)
-    axes.set(title="Information about the label, and 95% intervals", xlabel="layer, in depth order", ylabel="nats")
-
-
-def _plane(axes: Axes, table: pd.DataFrame) -> None:
-    axes.plot(table["input_mi"], table["mi"], "o-", color=BLUE, linewidth=1)
-    for name, *place in zip(map(shortened, table["layer"]), table["input_mi"], table["mi"], strict=True):
-        axes.annotate(name, (place[0], place[1]), xytext=(5, 5), textcoords="offset points", parse_math=False)
-    axes.set(title="Information plane", xlabel="about the input, nats", ylabel="about the label, nats")
-    axes.margins(0.12)

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import dendrogram, linkage
 from scipy.spatial.distance import squareform
 
 from mine.reporting.names import shortened
-from mine.reporting.plots import GREY, NotebookFigure, legible
+from mine.reporting.plots import GREY, legible, new_figure
 
 MOST_NAMES = 80
 
@@ -20,8 +20,8 @@ def draw_matrix(nats: pd.DataFrame, is_found: pd.DataFrame, title: str) -> Figur
     shown = nats.where(is_found).clip(lower=0)
     tree = linkage(squareform(np.exp(-2 * shown.fillna(0)), checks=False), "average", optimal_ordering=True)
     side = 4 + 0.14 * min(len(nats), MOST_NAMES)
-    figure = NotebookFigure(figsize=(side + 1.5, side + 1.2), dpi=110, layout="constrained")
-    above, axes = figure.subplots(2, sharex=True, height_ratios=[1, 8])
+    figure, (above, axes) = new_figure(side + 1.5, side + 1.2, 2, sharex=True, height_ratios=[1, 8])
+    axes.spines[:].set_visible(True)
     branches = dendrogram(tree, no_plot=True)
     for across, up in zip(branches["icoord"], branches["dcoord"], strict=True):
         above.plot((np.array(across) - 5) / 10, up, color=GREY, linewidth=0.8)  # SciPy puts leaves at 5, 15, 25...
@@ -37,6 +37,5 @@ def draw_matrix(nats: pd.DataFrame, is_found: pd.DataFrame, title: str) -> Figur
     names, font = legible(*(shortened(nats.index[order[at]]) for at in places))
     axes.set_xticks(places, names, rotation=90, fontsize="small", **font)
     axes.set_yticks(places, names, fontsize="small", **font)
-    (title,), style = legible(textwrap.fill(f"{title}. White: none found, or no answer", int(9 * side)))
-    figure.suptitle(title, **style)
+    figure.set_title(textwrap.fill(f"{title}. White: none found, or no answer", int(9 * side)))
     return figure

@@ -9,15 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrowPatch
 
 from mine.reporting.names import shortened
-from mine.reporting.plots import BLUE, GREY, NotebookFigure, legible
+from mine.reporting.plots import BLUE, GREY, legible, new_figure
 
 BEND = 0.15  # of an arrow, so that the two directions do not overlap
 
 
 def draw_network(links: pd.DataFrame, series: Sequence[str], title: str) -> Figure:
     side = 6.5 + 0.1 * len(series)
-    figure = NotebookFigure(figsize=(side, side), dpi=110, layout="constrained")
-    axes = figure.subplots()
+    figure, (axes,) = new_figure(side, side)
     places = dict(zip(series, 1j * np.exp(-2j * np.pi * np.arange(len(series)) / len(series)), strict=True))
     names, font = legible(*map(shortened, series))
     for name, place in zip(names, places.values(), strict=True):
@@ -42,6 +41,5 @@ def draw_network(links: pd.DataFrame, series: Sequence[str], title: str) -> Figu
     axes.set(xlim=(-1.2, 1.2), ylim=(-1.2, 1.2), aspect="equal")
     axes.set_axis_off()
     key = f"Numbers are lags, and the widest arrow is {strongest:.3f} nats" if len(links) else "None was found"
-    (title,), font = legible(textwrap.fill(f"{title}. {key}", int(10 * side)))
-    figure.suptitle(title, **font)
+    figure.set_title(textwrap.fill(f"{title}. {key}", int(10 * side)))
     return figure

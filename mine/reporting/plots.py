@@ -1,4 +1,4 @@
-"""The figure of one estimate."""
+"""The figure of one estimate, and what all figures share."""
 
 from contextlib import suppress
 from io import BytesIO
@@ -18,9 +18,22 @@ BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#666666"
 class NotebookFigure(Figure):
     """Stays out of pyplot's global state, yet shows in a notebook."""
 
+    def set_title(self, title: str) -> None:
+        (title,), font = legible(title)
+        self.suptitle(title, **font)
+
     def _repr_png_(self) -> bytes:
         self.savefig(picture := BytesIO(), format="png")
         return picture.getvalue()
+
+
+def new_figure(width: float, height: float, *shape: int, **layout: Any) -> tuple[NotebookFigure, list[Axes]]:
+    """In inches. The other arguments are those of `subplots`."""
+    figure = NotebookFigure(figsize=(width, height), dpi=110, layout="constrained")
+    figure.subplots(*shape, **layout)
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, figure.axes
 
 
 def legible(*texts: str) -> tuple[list[str], dict[str, Any]]:
@@ -41,17 +54,14 @@ def legible(*texts: str) -> tuple[list[str], dict[str, Any]]:
 def draw(record: dict[str, Any]) -> Figure:
     """`record` is the contents of `result.json`."""
     panels = (_learning, _folds, _scores) if record["fold_estimates"] else (_folds,)
-    figure = NotebookFigure(figsize=(7 + 2 * len(panels), 4.2), dpi=110, layout="constrained")
+    figure, places = new_figure(7 + 2 * len(panels), 4.2, 1, len(panels))
     codes = ", ".join(warning["code"] for warning in record["warnings"])
     names = record.get("names") or {}  # a result may have been stored without them
     subject = names and f"{names['x']} against {names['y']}" + (f", given {names['given']}" if "given" in names else "")
     lines = [subject, f"{headline(record)},  p = {record['p_value']:.2g}", codes and f"Warnings: {codes}"]
-    title = "\n".join(line for line in lines if isinstance(line, str) and line)
-    (title,), style = legible(title)
-    figure.suptitle(title, **style)
-    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+    figure.set_title("\n".join(line for line in lines if isinstance(line, str) and line))
+    for axes, panel in zip(places, panels, strict=True):
         panel(axes, record)
-        axes.spines[["top", "right"]].set_visible(False)
         if axes.get_legend_handles_labels()[0]:
             axes.legend(frameon=False, fontsize="small")
     return figure

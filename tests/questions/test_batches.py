@@ -69,13 +69,13 @@ def test_lags_pair_the_right_rows_across_gaps_and_never_across_groups():
     holed = np.where(time == 50, np.nan, time)
     for question in questions_of(holed, time, "question=lags", given=time):
         pairs = question.pairs()
-        assert set(pairs.y.numeric[:, 0] - pairs.x.numeric[:, 0]) == {question.lag}
+        assert set(pairs.y.numeric[:, 0] - pairs.x.numeric[:, 0]) == {question.about["lag"]}
         np.testing.assert_array_equal(pairs.given.numeric, pairs.x.numeric)
-        assert len(pairs) == 199 - abs(question.lag) and pairs.time_gap
+        assert len(pairs) == 199 - abs(question.about["lag"]) and pairs.time_gap
     for question in questions_of(time, time, "question=lags", groups=time % 10):
         pairs = question.pairs()
-        assert set(pairs.y.numeric[:, 0] - pairs.x.numeric[:, 0]) == {10 * question.lag}
-        assert len(pairs) == 200 - 10 * abs(question.lag) and pairs.groups is not None
+        assert set(pairs.y.numeric[:, 0] - pairs.x.numeric[:, 0]) == {10 * question.about["lag"]}
+        assert len(pairs) == 200 - 10 * abs(question.about["lag"]) and pairs.groups is not None
 
 
 def test_what_gets_screened():

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from mine.questions.answers import Answers
+from mine.questions.probing.answers import LayerAnswers
 from tests.helpers import brief, normal
 
 NAMES = ["温度", "ความชื้น", "दबाव", "ρ $x_$ \U0010fffd"]
@@ -23,6 +24,15 @@ def test_names_in_any_script_are_drawn_and_warnings_marked(caplog):
     assert figure.axes[0].get_yticklabels()[3].get_text() == "ρ $x_$ <U+10FFFD>"
     (marks,) = (line for line in figure.axes[0].lines if line.get_label() == "warning: saturated")
     assert marks.get_ydata().tolist() == [1]
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_layers_names_in_any_script_are_drawn():
+    numbers = dict.fromkeys(["mi", "interval_low", "interval_high", "input_mi"], 0.1)
+    figure = LayerAnswers(pd.DataFrame({"layer": NAMES, **numbers}), {}).plot()
+    figure.savefig(io.BytesIO())
+    depth, plane = figure.axes
+    assert depth.get_xticklabels()[3].get_text() == plane.texts[3].get_text() == "ρ $x_$ <U+10FFFD>"
 
 
 def test_a_result_names_its_sides_and_is_normalized_by_a_labels_entropy():

@@ -29,8 +29,8 @@ def test_lags_in_days_skip_weekends_and_lags_in_rows_warn(tmp_path):
     assert [question.name for question in questions] == [f"lag {days}D" for days in range(-1, 4)]
     for question in questions:
         pairs = question.pairs()
-        assert set((pairs.y.numeric - pairs.x.numeric).flat) == {question.lag / pd.Timedelta("1h")}
-        assert len(pairs) == (weekdays + question.lag).isin(weekdays).sum() and not pairs.notices
+        assert set((pairs.y.numeric - pairs.x.numeric).flat) == {question.about["lag"] / pd.Timedelta("1h")}
+        assert len(pairs) == (weekdays + question.about["lag"]).isin(weekdays).sum() and not pairs.notices
     (notice,) = file_questions(tmp_path, weekdays, "question=lags")[0].pairs().notices
     assert notice.code == "uneven_steps" and "question.step=1D" in notice.message
     assert (

@@ -22,6 +22,7 @@ from mine.io.torch_data import check_no_repeats, check_order, seeded
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.plans import Plan, Question
+from mine.questions.probing.answers import LayerAnswers
 from mine.questions.probing.batches import read_batch
 from mine.questions.probing.layout import KINDS
 from mine.questions.probing.record import Recording, find_layers, record
@@ -92,15 +93,17 @@ def _linear_first(settings: Settings) -> Settings:
 def _plan(found: Recording, options: DataOptions) -> Plan:
     options = options.model_copy(update={"channels": "first"})
     pairs = partial(_pairs, sentences=found.sentences)
-    questions = [Question(name, partial(pairs, x, found.labels, options)) for name, x in found.layers.items()]
+    questions = [
+        Question(name, partial(pairs, x, found.labels, options), {"layer": name}) for name, x in found.layers.items()
+    ]
     if found.inputs is not None:
         options = options.model_copy(update={"y_kind": KINDS[found.inputs.ndim]})
         questions += [
-            Question(f"{name} and the input", partial(pairs, x, found.inputs, options), input_of=name)
+            Question(f"{name} and the input", partial(pairs, x, found.inputs, options), {"layer": name})
             for name, x in found.layers.items()
         ]
     label = "the label" if found.sentences is None else "each token's label"
-    return Plan(questions, f"Mutual information with {label}, in depth order", "layers")
+    return Plan(questions, f"Mutual information with {label}, in depth order", LayerAnswers, is_ranked=False)
 
 
 def _pairs(x: np.ndarray, y: np.ndarray, options: DataOptions, sentences: np.ndarray | None) -> Pairs:

@@ -6,20 +6,19 @@ import os
 import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from matplotlib.figure import Figure
 from safetensors import SafetensorError
 from safetensors.torch import load_model
 from torch import nn
 
 from mine.errors import InputError
 from mine.questions.probing.api import probe
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from mine.reporting.layer_plots import draw_epochs
 
 WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model")  # under which a checkpoint holds the weights
 
@@ -53,12 +52,10 @@ class InformationPlane(Callback):
         self.table = pd.concat([others, rows] if len(others) else [rows])
         self.table = self.table.sort_values("epoch", kind="stable", ignore_index=True)
 
-    def plot(self) -> "Figure":
-        from mine.reporting.plane_plot import draw  # matplotlib is slow to load
-
+    def plot(self) -> Figure:
         if self.table.empty:
             raise InputError("No epoch has been probed. Call add, or train first. Of several ranks, ask the first.")
-        return draw(self.table)
+        return draw_epochs(self.table)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and trainer.global_step == 0:
