@@ -14,6 +14,7 @@ from mine.data.sample import combined
 from mine.data.settings import DataOptions, FileData
 from mine.data.sources import Inputs
 from mine.data.tables import scalar_names, to_table
+from mine.data.timeline import read_times
 from mine.data.variables import Pairs, Table, Variable
 from mine.data.weights import read_weights, with_weights
 from mine.errors import InputError, Notice
@@ -102,16 +103,9 @@ def sorted_by_time(inputs: Inputs, options: DataOptions) -> Inputs:
     if inputs.time is None:
         return inputs
     # One column of each is enough to check the lengths, which must agree before rows are picked.
-    columns = {role: replace(chosen, names=chosen.names[:1]).columns() for role, chosen in inputs.selections.items()}
-    check_lengths(columns)
-    (column,) = columns["time"]
-    names = scalar_names(column)
-    times = to_table([column], (), names, options.missing_values).numeric
-    if times.shape[1] != 1:
-        raise InputError(f"data.time must be one value a row, but {column} has shape {column.shape}.")
-    if (gaps := np.isnan(times[:][:, 0])).any():
-        raise InputError(f"The time is missing in {column} at {column.place(int(gaps.argmax()))}. Fill it in.")
-    return replace(inputs, time=None).take(np.argsort(times[:][:, 0], kind="stable"))
+    check_lengths({role: replace(one, names=one.names[:1]).columns() for role, one in inputs.selections.items()})
+    times = read_times(inputs.time, options.missing_values)
+    return replace(inputs, time=None).take(np.argsort(times, kind="stable"))
 
 
 def _column_options(inputs: Inputs, side: str, options: DataOptions, progress: bool) -> ColumnOptions:

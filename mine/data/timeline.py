@@ -50,14 +50,23 @@ def _nearest(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
 
 
-def read_times(time: Selection, missing: tuple[str, ...] | None) -> tuple[np.ndarray, bool]:
-    """(N,) numbers, and whether they were dates or times, and so are seconds."""
-    (column,) = time.columns()
-    times = to_table([column], (), scalar_names(column), missing).numeric[:][:, 0].astype(np.float64)
-    if is_numeric(column.values):
-        return times, False
-    is_typed = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "mM"
-    return times, is_typed or bool(looks_like_date(as_text(column.values[:1]), is_numeric=True).all())
+def read_times(time: Selection, missing: tuple[str, ...] | None) -> np.ndarray:
+    """(N,) numbers. Dates and times are seconds."""
+    column, *_ = columns = time.columns()
+    names = {name for one in columns for name in scalar_names(one)}
+    times = to_table(columns, (), names, missing).numeric[:].astype(np.float64)
+    if times.shape[1] != 1:
+        raise InputError(f"The time must be one value a row, but there are {times.shape[1]}. Pass a single column.")
+    if (gaps := np.isnan(times[:, 0])).any():
+        raise InputError(f"The time is missing in {column} at {column.place(int(gaps.argmax()))}. Fill it in.")
+    return times[:, 0]
+
+
+def holds_dates(time: Selection) -> bool:
+    """Or times, as against bare numbers."""
+    values = time.columns()[0].values
+    is_typed = isinstance(values, np.ndarray) and values.dtype.kind in "mM"
+    return is_typed or (not is_numeric(values) and bool(looks_like_date(as_text(values[:1]), is_numeric=True).all()))
 
 
 def check_distinct(timeline: Timeline) -> None:

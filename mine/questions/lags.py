@@ -17,7 +17,7 @@ from mine.data.gaps import pairs_at, take_rows
 from mine.data.settings import DataOptions
 from mine.data.sources import Inputs, Selection
 from mine.data.tables import join, with_numbers
-from mine.data.timeline import Timeline, check_distinct, read_times
+from mine.data.timeline import Timeline, check_distinct, holds_dates, read_times
 from mine.data.variables import Pairs, Table, Variable
 from mine.errors import InputError, Notice
 from mine.estimators.conditional.explain import ROWS_AT_ONCE
@@ -67,7 +67,11 @@ def lagged_rows(inputs: Inputs, question: LagRange, options: DataOptions, index:
     lags = question.values()
     has_unit = isinstance(lags[0], timedelta)
     time = inputs.time or index
-    inputs, times, are_dates = _in_order(replace(inputs, time=time) if has_unit else inputs, time, options)
+    inputs = sorted_by_time(replace(inputs, time=time) if has_unit else inputs, options)
+    times, are_dates = None, time is not None and holds_dates(time)
+    if time:
+        times = read_times(time, options.missing_values)
+        times = times if time is index and not has_unit else np.sort(times)
     rows = check_lengths({role: selection.columns() for role, selection in inputs.selections.items()})
     series = group_codes(inputs.groups.columns()) if inputs.groups else np.zeros(rows, np.int64)
     if has_unit:
@@ -91,15 +95,6 @@ def lagged_rows(inputs: Inputs, question: LagRange, options: DataOptions, index:
     options = options.model_copy(update={"time": True})  # series are split by time, or else by their groups
     clock = pd.Series(series).groupby(series).cumcount() if times is None else times
     return LaggedRows(inputs, options, timeline, later, names, amounts, np.asarray(clock, np.float64)[:, None])
-
-
-def _in_order(inputs: Inputs, time: Selection | None, options: DataOptions) -> tuple[Inputs, np.ndarray | None, bool]:
-    """The inputs, sorted if they have a `time`; each row's time, if known; and whether those are dates."""
-    ordered = sorted_by_time(inputs, options)
-    if time is None:
-        return ordered, None, False
-    times, are_dates = read_times(time, options.missing_values)
-    return ordered, np.sort(times) if inputs.time else times, are_dates
 
 
 def _unevenness(timeline: Timeline, are_dates: bool) -> list[Notice]:

@@ -92,3 +92,11 @@ def test_transfer_entropy_meets_the_closed_form_and_has_a_direction():
     assert (forth["p_adjusted"] < 0.05).tolist() == [True, False]
     back = mine.transfer_entropy(y, x, lags=[1], overrides=BRIEF).table
     assert abs(back["mi"][0]) < 0.02 and back["p_value"][0] > 0.05
+
+
+@pytest.mark.parametrize("ask", [mine.estimate, mine.scan_lags])
+def test_a_time_of_two_columns_is_refused_rather_than_read_by_its_first(ask):
+    time = pd.DataFrame({"month": np.arange(120) % 12, "year": np.arange(120) // 12})
+    for values in (time, time.to_numpy()):
+        with pytest.raises(InputError, match="one value a row"):
+            ask(np.sin(np.arange(120)), np.cos(np.arange(120)), time=values)
