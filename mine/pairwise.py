@@ -49,8 +49,7 @@ _UNRESOLVED = Notice(
 
 def is_wanted(settings: Settings) -> bool:
     """Whoever names an estimator, another preset or any option of a network, gets that network."""
-    has_backbone = settings.encoder.x.pretrained or settings.encoder.y.pretrained
-    return not (has_backbone or settings.estimator.objects) and estimators_of(settings) == _usual_estimators()
+    return not settings.data.backbone_sides and estimators_of(settings) == _usual_estimators()
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 
 from mine.data.stores import chunks, pick_columns, settle
 from mine.data.symbols import id_notices
-from mine.data.tables import stack_codes
+from mine.data.tables import stack_codes, table_of
 from mine.data.variables import RowStore, Table, Texts, Variable, store_of
 from mine.errors import InputError, Notice
 from mine.io.cells import Categories
@@ -25,7 +25,7 @@ def clean_variable(variable: Variable, side: str, numeric: Collection[str]) -> t
         return _clean_table(variable, side, numeric)
     if len(set(variable.strings)) > 1 if isinstance(variable, Texts) else varies(store_of(variable)).any():
         return variable, [] if isinstance(variable, Texts) else list(variable.notices)
-    empty = Table(np.empty((len(variable), 0)), (), stack_codes([], len(variable)), (), ())
+    empty = table_of(np.empty((len(variable), 0)), (), {})
     return empty, [Notice("constant_column", f"Every row of {side} is the same, so it carries no information.")]
 
 

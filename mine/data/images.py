@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 from tqdm import tqdm
 
 from mine.data.spool import allocate
-from mine.data.stores import settle
+from mine.data.stores import View, settle
 from mine.data.variables import Images
 from mine.errors import InputError, Notice
 from mine.io.cells import as_text
@@ -24,18 +23,6 @@ DEFAULT_SIDE = 64
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _DEEP_MODES = ("I", "F")  # more than 8 bits of grey, with I;16 and its kin
 _GREY_MODES = ("1", "L", *_DEEP_MODES)
-
-
-class _Decoded:
-    """Scaled images as floats; NaN for rows that name no file."""
-
-    def __init__(self, pixels: np.ndarray, absent: np.ndarray) -> None:
-        self.pixels, self.absent, self.shape = pixels, absent, pixels.shape
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray:
-        block = np.array(self.pixels[rows], dtype=np.float32)
-        block[self.absent[rows]] = np.nan
-        return block
 
 
 def read_images(column: Column, size: int | tuple[int, ...] | None, progress: bool) -> Images:
@@ -64,7 +51,9 @@ def read_images(column: Column, size: int | tuple[int, ...] | None, progress: bo
     notices = (Notice("frames_dropped", message),) if animated else ()
     originals = np.full(len(names), None)
     originals[list(paths)] = [partial(_original, path, page_shape[0]) for path in paths.values()]
-    return Images(settle(_Decoded(pixels, np.array([name is None for name in names]))), False, notices, originals)
+    absent = np.array([name is None for name in names])[:, None, None, None]
+    floats = View(np.arange(len(names)), change=lambda rows: np.where(absent[rows], np.float32("nan"), pixels[rows]))
+    return Images(settle(floats), False, notices, originals)
 
 
 def _original(path: Path, channels: int) -> np.ndarray:

@@ -9,12 +9,12 @@ from mine.data.columns import ColumnOptions, to_variable
 from mine.data.convert import whole
 from mine.data.cycles import with_cycles
 from mine.data.gaps import find_gaps
-from mine.data.stores import pick_columns, settle
-from mine.data.tables import scalar_names, to_table
+from mine.data.stores import pick_columns
+from mine.data.tables import scalar_names, table_of, to_table
 from mine.data.texts import as_texts, holds_strings
 from mine.data.variables import Images, Sequences, Table, Texts, Variable, store_of
 from mine.errors import InputError
-from mine.io.cells import spell
+from mine.io.cells import Categories, spell
 from mine.io.frames import Column
 from mine.io.lists import unpack
 from mine.io.names import find, listing
@@ -106,15 +106,11 @@ def _table(columns: list[Column], schema: dict[str, Any], side: str) -> Table:
     table = to_table(columns, unused, set(numeric), ())
     find([*numeric, *categorical], table.numeric_names + table.categorical_names, "The critic's columns", side)
     positions = {name: position for position, name in enumerate(table.numeric_names)}
-    codes = np.empty((len(table), len(categorical)), np.int64)
-    for position, (name, known) in enumerate(zip(categorical, schema["categories"], strict=True)):
-        codes[:, position] = _recode(table, name, known, side)
-    table = Table(
-        numeric=settle(pick_columns(table.numeric, [positions[name] for name in numeric])),
-        numeric_names=tuple(numeric),
-        codes=codes,
-        categorical_names=tuple(categorical),
-        categories=tuple(map(tuple, schema["categories"])),
+    known = zip(categorical, schema["categories"], strict=True)
+    table = table_of(
+        pick_columns(table.numeric, [positions[name] for name in numeric]),
+        numeric,
+        {name: _recode(table, name, categories, side) for name, categories in known},
         ordered=schema["ordered"],
         input_names=tuple(schema["input_names"]),
         date_names=tuple(schema.get("date_names", ())),
@@ -136,7 +132,7 @@ def _named_by_position(columns: list[Column], names: list[str], side: str) -> li
     ]
 
 
-def _recode(table: Table, name: str, known: list[str], side: str) -> np.ndarray:
+def _recode(table: Table, name: str, known: list[str], side: str) -> Categories:
     position = table.categorical_names.index(name)
     lookup = {_canonical(category): code for code, category in enumerate(known)}
     lookup |= {category: code for code, category in enumerate(known)}
@@ -147,7 +143,7 @@ def _recode(table: Table, name: str, known: list[str], side: str) -> np.ndarray:
             f"Column {name!r} of {side} has the category {found[codes.index(-1)]!r}, which the critic never saw. "
             f"It knows {listing(known)}."
         )
-    return np.array([*codes, -1])[table.codes[:, position]]
+    return Categories(np.array([*codes, -1])[table.codes[:, position]], tuple(known))
 
 
 def _canonical(category: str) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mine.data.stores import View, as_floats, settle
+from mine.data.stores import View, as_floats, first_rows, settle
+from mine.data.symbols import is_one_hot
 from mine.data.variables import Images, Sequences
 from mine.errors import InputError, Notice
 from mine.io.limits import check_length
@@ -57,7 +58,7 @@ def _image_layout(store: Any, side: str) -> tuple[bool, tuple[Notice, ...]]:
         return last <= MAX_COLOUR_CHANNELS, ()
     if (first == middle) != (middle == last):
         return first == middle, ()
-    rows = _first_rows(store)
+    rows = _sample(store)
     if _has_order(rows, 1) != _has_order(rows, 3):
         return _has_order(rows, 1), ()
     return False, (_ambiguity(side, store.shape, f"images of {first} channels", "data.channels=last"),)
@@ -65,9 +66,9 @@ def _image_layout(store: Any, side: str) -> tuple[bool, tuple[Notice, ...]]:
 
 def _sequence_layout(store: Any, side: str) -> tuple[bool, tuple[Notice, ...]]:
     """Whether channels are last. The steps are padded, or hold one-hot codes, or have neighbours that are alike."""
-    rows, is_first_longer = _first_rows(store), store.shape[1] > store.shape[2]
+    rows, is_first_longer = _sample(store), store.shape[1] > store.shape[2]
     channels, steps = sorted(store.shape[1:])
-    for shows_steps in (_is_padded, _is_one_hot, _has_order):
+    for shows_steps in (_is_padded, is_one_hot, _has_order):
         if shows_steps is _has_order and channels <= MAX_COLOUR_CHANNELS < steps:
             return is_first_longer, ()
         if shows_steps(rows, 1) != shows_steps(rows, 2):
@@ -77,19 +78,14 @@ def _sequence_layout(store: Any, side: str) -> tuple[bool, tuple[Notice, ...]]:
     return is_first_longer, (notice,) * (channels > 1)
 
 
-def _first_rows(store: Any) -> np.ndarray:
-    rows = store[: max(3, LAYOUT_VALUES // max(1, math.prod(store.shape[1:])))]
+def _sample(store: Any) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return np.real(rows).astype(np.float32)
+        return np.real(first_rows(store, LAYOUT_VALUES)).astype(np.float32)
 
 
 def _is_padded(rows: np.ndarray, axis: int) -> bool:
     is_empty = np.isnan(rows).all(3 - axis)
     return bool((np.diff(is_empty.astype(int)) >= 0).all()) and len(np.unique(is_empty.sum(1))) > 2
-
-
-def _is_one_hot(rows: np.ndarray, axis: int) -> bool:
-    return bool(((rows == 0) | (rows == 1)).all() and rows.sum(3 - axis).max() == 1)
 
 
 def _has_order(rows: np.ndarray, axis: int) -> bool:

@@ -82,6 +82,11 @@ def chunks(store: RowStore) -> Iterator[tuple[slice, np.ndarray]]:
         yield rows, store[rows]
 
 
+def first_rows(store: RowStore, values: int) -> np.ndarray:
+    """About so many values, but at least four rows."""
+    return np.asarray(store[: max(4, values // max(1, math.prod(store.shape[1:])))])
+
+
 def settle(store: RowStore) -> RowStore:
     """An array of its own if the store is small, since indexing that is quicker; else the store itself."""
     return np.array(store[:], order="C") if math.prod(store.shape) <= SMALL_VALUES else store

@@ -5,6 +5,7 @@ import zlib
 
 import numpy as np
 
+from mine.data.stores import first_rows
 from mine.data.variables import Sequences, Table, Variable, store_of
 from mine.errors import Notice
 
@@ -22,10 +23,15 @@ def holds_symbols(variable: Variable) -> bool:
             return False
     elif not isinstance(variable, Sequences):
         return False
-    values = np.nan_to_num(_first_rows(variable))
+    values = np.nan_to_num(first_rows(store_of(variable), LOOKED_AT))
     if values.ndim == 3 and values.shape[1] > 1:
-        return bool(np.isin(values, (0, 1)).all() and values.sum(1).max() == 1)
+        return is_one_hot(values, 2)
     return not (values % 1).any() and np.abs(values).max(initial=0) < -float(PADDING)
+
+
+def is_one_hot(rows: np.ndarray, axis: int) -> bool:
+    """Of (n, A, B), whose steps run along `axis`."""
+    return bool(((rows == 0) | (rows == 1)).all() and rows.sum(3 - axis).max() == 1)
 
 
 def symbols_of(variable: Variable, rows: np.ndarray) -> np.ndarray:
@@ -47,7 +53,7 @@ def looks_like_ids(variable: Variable) -> bool:
     shape = store_of(variable).shape[1:]
     if math.prod(shape) != max(1, shape[-1]) or not holds_symbols(variable):
         return False
-    values = _first_rows(variable).reshape(-1, shape[-1]).astype(float)
+    values = first_rows(store_of(variable), LOOKED_AT).reshape(-1, shape[-1]).astype(float)
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     if len(counts) > 2 and counts.max() > 2 * np.sort(counts)[-2]:  # perhaps padding
         values[values == distinct[counts.argmax()]], counts = np.nan, np.delete(counts, counts.argmax())
@@ -70,8 +76,3 @@ def id_notices(variable: Variable, side: str) -> list[Notice]:
         "amounts, list the columns in data.numeric."
     )
     return [Notice("ids_as_numbers", message)]
-
-
-def _first_rows(variable: Variable) -> np.ndarray:
-    store = store_of(variable)
-    return np.asarray(store[: max(4, LOOKED_AT // max(1, math.prod(store.shape[1:])))])

@@ -1,9 +1,10 @@
 """Columns as a Table."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,16 +50,16 @@ def to_table(
             stores.append(_numbers(column, positions, missing))
             suffixes = (".real", ".imag") if column.values.dtype.kind == "c" else ("",)
             names += [parts[position] + suffix for position in positions for suffix in suffixes]
-    rows = columns[0].shape[0]
-    return Table(
-        numeric=settle(side_by_side(stores, rows)),
-        numeric_names=tuple(names),
-        codes=stack_codes([label.codes for label in labels.values()], rows),
-        categorical_names=tuple(labels),
-        categories=tuple(label.names for label in labels.values()),
-        input_names=tuple(name for column in columns for name in scalar_names(column)),
-        date_names=tuple(dates),
-    )
+    inputs = tuple(name for column in columns for name in scalar_names(column))
+    numbers = side_by_side(stores, columns[0].shape[0])
+    return table_of(numbers, names, labels, input_names=inputs, date_names=tuple(dates))
+
+
+def table_of(numeric: RowStore, names: Sequence[str], labels: Mapping[str, Categories], **others: Any) -> Table:
+    """`names` are the numeric columns', and `others` are further fields."""
+    codes = stack_codes([label.codes for label in labels.values()], numeric.shape[0])
+    categories = tuple(label.names for label in labels.values())
+    return Table(settle(numeric), tuple(names), codes, tuple(labels), categories, **others)
 
 
 def _seconds(times: np.ndarray) -> np.ndarray:
@@ -99,21 +100,17 @@ def with_numbers(table: Table) -> Table:
     if not table.ordered:
         return table
     numbers = np.array(table.categories[0], np.float64)[table.codes]
-    return Table(numbers, table.categorical_names, table.codes[:, :0], (), (), input_names=table.input_names)
+    return table_of(numbers, table.categorical_names, {}, input_names=table.input_names)
 
 
 def columns_of(table: Table) -> dict[str, Table]:
     """Each column alone, by its name, in the order of the input."""
-    none, found = Table(np.empty((len(table), 0)), (), table.codes[:, :0], (), ()), {}
+    found = {}
     for at, name in enumerate(table.numeric_names):
         dates = (name,) * (name in table.date_names)
-        found[name] = replace(
-            none, numeric=settle(pick_columns(table.numeric, [at])), numeric_names=(name,), date_names=dates
-        )
-    for at, name in enumerate(table.categorical_names):
-        found[name] = replace(
-            none, codes=table.codes[:, [at]], categorical_names=(name,), categories=(table.categories[at],)
-        )
+        found[name] = table_of(pick_columns(table.numeric, [at]), [name], {}, date_names=dates)
+    for name, codes, categories in zip(table.categorical_names, table.codes.T, table.categories, strict=True):
+        found[name] = table_of(np.empty((len(table), 0)), (), {name: Categories(codes, categories)})
     return {name: found[name] for name in (*table.input_names, *found) if name in found}
 
 
