@@ -107,7 +107,7 @@ def transfer_entropy(
     of these times, and so does the time itself. The rest is as in `scan_lags`.
     """
     settings = settings_of(overrides, seed, keywords, kind="transfer", history=history, **_lag_keys(lags))
-    return _answer(x, y, given, groups, as_first_asked(settings), keywords)
+    return _answer(x, y, given, groups, settings, keywords)
 
 
 def network(
@@ -165,6 +165,7 @@ def _plain_lag(lag: Any) -> Any:
 
 
 def _answer(x: Any, y: Any, given: Any, groups: Any, settings: Settings, keywords: Keywords) -> Answers:
+    settings = as_first_asked(settings)
     questions = plan(make_inputs(x, y, given, groups, settings.data, dates_of(keywords)), settings, _dates(x, y))
     with callers_device(settings, keywords.get("device"), x, y, given, groups):
         answers = ask(questions, settings, aloud=settings.progress)

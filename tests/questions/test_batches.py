@@ -174,3 +174,15 @@ def test_a_near_copy_on_few_rows_would_pass_any_correction_and_q_values_follow_b
     table = mine.screen({"copy": y + 0.1 * normal(200, seed=1), "idle": normal(200, seed=2)}, y, overrides=BRIEF).table
     assert table["p_value"][0] < 0.05 / 1e6
     assert table["q_value"].tolist() == pytest.approx([2 * table["p_value"][0], table["p_value"][1]])
+
+
+def test_a_call_from_python_goes_on_with_a_key_that_an_earlier_release_accepted(tmp_path):
+    x, y = normal(300, 1), normal(300, seed=1)
+    overrides = ["estimator=density", *BRIEF, "tracking.enabled=false"]
+    first = mine.screen(x, y, overrides=overrides, output_dir=tmp_path)
+    for path in tmp_path.rglob("job.json"):
+        job = json.loads(path.read_text())
+        job["config"]["critic"]["features"] = 7  # of no use to a density model
+        path.write_text(json.dumps(job | {"format_version": 1, "finished": False}))
+    again = mine.screen(x, y, overrides=[*overrides, "critic.features=7"], output_dir=tmp_path)
+    assert again.table["mi"][0] == first.table["mi"][0]
