@@ -3,7 +3,8 @@
 Validation rows choose, and the constant critic is always a candidate, because a wrong one can ruin a run.
 """
 
-from typing import NamedTuple
+from functools import reduce
+from typing import NamedTuple, Self
 
 import torch
 
@@ -44,9 +45,12 @@ class _Candidate(NamedTuple):
     components: Components
     score: float
 
-    def or_better(self, components: Components) -> "_Candidate":
-        score = components.contrast
-        return _Candidate(components, score) if score > self.score + components.luck else self
+    @classmethod
+    def of(cls, components: Components) -> Self:
+        return cls(components, components.contrast)
+
+    def or_better(self, other: Self) -> Self:
+        return other if other.score > self.score + other.components.luck else self
 
 
 def choose_initialisation(x: ScreenedColumns, y: ScreenedColumns) -> Initialisation:
@@ -55,11 +59,7 @@ def choose_initialisation(x: ScreenedColumns, y: ScreenedColumns) -> Initialisat
     # A view that a side lacks falls back to its ranks.
     pairings = dict.fromkeys((a if a in x_axes else Ranked, b if b in y_axes else Ranked) for a, b in PAIRINGS)
     ranked, *others = (_best_of(_fit(x_axes[a], y_axes[b])) for a, b in pairings)
-    best = ranked
-    for candidate in others:
-        if candidate.score > best.score + candidate.components.luck:
-            best = candidate
-    return Initialisation(_tempered(best), _tempered(ranked))
+    return Initialisation(reduce(_Candidate.or_better, others, ranked).components, ranked.components)
 
 
 def _axes(side: ScreenedColumns, terms: Expanded | None) -> dict[type, Axes]:
@@ -87,19 +87,9 @@ def _helpful(components: Components) -> Components:
 
 def _best_of(fits: list[Components]) -> _Candidate:
     """The best penalty, then the best number of components. Non-Gaussian ones can repeat what earlier ones say."""
-    best = max((_Candidate(fit, fit.contrast) for fit in fits), key=lambda candidate: candidate.score)
+    best = max(map(_Candidate.of, fits), key=lambda candidate: candidate.score)
     whole, count = best.components, 2 ** (len(best.components.correlations) - 1).bit_length()
     while count and len(whole.correlations):
         count //= 2
-        best = best.or_better(whole.select(slice(count)))
+        best = best.or_better(_Candidate.of(whole.select(slice(count))))
     return best
-
-
-def _tempered(best: _Candidate) -> Components:
-    """Less sure of itself, for as long as that helps."""
-    while (rho := best.components.correlations).numel() and rho.max() > 0.7:
-        softer = best.or_better(best.components._replace(correlations=(rho**2 / (2 - rho**2)).sqrt()))
-        if softer is best:
-            break
-        best = softer
-    return best.components
