@@ -21,7 +21,7 @@ from mine.statistics.bound import by_row
 from mine.statistics.conditional import SPENT
 from mine.statistics.diagnostics import ScoreHistogram
 from mine.statistics.entropy import capped, entropy_ceiling, normalized, true_entropy
-from mine.statistics.inference import DRAWS, StandardError, lead_over_rotations, rotation_p_value, units
+from mine.statistics.inference import RESOLVED, StandardError, lead_over_rotations, rotation_p_value, units
 from mine.statistics.permutation import joined_p_value
 from mine.statistics.verdict import agreed, best_range, hidden
 from mine.statistics.warnings import SLIGHT, scarcity, shortfall
@@ -40,6 +40,11 @@ def conclude(
     pointwise, influence = (
         reduce(np.subtract, [by_row(term.folds, name, rows) for term in firsts]) for name in ("pointwise", "influence")
     )
+    truth = None
+    if was_checked or not first.is_bound:
+        truth = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term]) for term in terms])
+    if explained and truth:  # what the smaller term's bound misses would pass for information
+        pointwise = pointwise - max(0.0, pointwise.mean() - max(truth.estimate, 0.0))
     raw, error = float(pointwise.mean()), StandardError(influence, unit)
     if explained:  # a difference may be slightly too high
         p_value = min(explained.p_value, error.p_value(raw - SLIGHT / 2) / (1 - SPENT))
@@ -54,8 +59,7 @@ def conclude(
     warnings = [*pairs.notices, *first.warned(firsts[-1].warnings).warnings, *(explained.warnings if explained else ())]
     warnings += scarcity(error.effective_units, pairs.effective_rows, is_weighted)
     best, best_interval = None, None
-    if was_checked or not first.is_bound:
-        truth = reduce(Bracket.less, [best_of([one.bracket(unit) for one in term]) for term in terms])
+    if truth:
         truth = truth.unblurred(found.blur, unit) if found.blur and p_value < SIGNIFICANCE else truth
         columns = sum(row_values(side) for side in (pairs.x, pairs.y))
         unseen = 0.0 if is_constant(pairs) else hidden(columns, pairs.effective_rows, error.effective_units)
@@ -106,7 +110,7 @@ def _by_source_row(influence: np.ndarray, unit: np.ndarray, source_rows: np.ndar
 
 def _p_value(found: Estimate, t_test: float, pairs: Pairs, seed: int) -> float:
     p_value = rotation_p_value(found.folds, seed) if found.folds[0].rotations else t_test
-    if p_value <= 1 / DRAWS:  # beyond all rotations, where a correction for many questions still needs digits
+    if p_value <= RESOLVED:  # a correction for many questions needs more digits
         p_value = min(p_value, t_test)
     if not pairs.are_independent:  # rotations keep a design that repeats, such as before and after
         p_value = min(1.0, 2 * p_value, 2 * t_test)

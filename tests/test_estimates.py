@@ -124,6 +124,11 @@ def test_uneven_groups_count_as_few():
     assert "few_rows" in codes(brief(normal(501), normal(501, seed=1), groups=groups))
 
 
+def test_few_rows_stay_few_beside_some_copies():
+    x, y = gaussian(2, 0.5, 200)
+    assert codes(brief(np.vstack([x, x[:10]]), np.vstack([y, y[:10]]))) == {"copied_rows", "few_rows"}
+
+
 def test_the_gaussian_estimate_does_not_overshoot_on_ties():
     bits = np.random.default_rng(0).integers(2, size=(600, 2))
     assert brief(bits, bits).gaussian_mi == pytest.approx(2 * np.log(2), abs=0.03)
@@ -146,6 +151,7 @@ def test_scikit_learn_tables(name, least):
     result = mine.estimate(*getattr(datasets, f"load_{name}")(return_X_y=True))
     assert least < result.mi <= result.label_entropy
     assert ("few_rows" in codes(result)) == (name == "wine")
+    assert result.p_value < 1e-20
 
 
 @pytest.mark.parametrize(

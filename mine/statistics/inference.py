@@ -9,6 +9,7 @@ from mine.data.variables import Pairs
 from mine.statistics.bound import FoldScores
 
 DRAWS = 99_999
+RESOLVED = 1e-3  # the least p-value that rotations resolve: small folds often draw the true pairing itself
 LEAST_P_VALUE = 1e-300  # it never underflows to 0
 MIN_TIME_BLOCKS = 5
 

@@ -41,4 +41,4 @@ def best_range(
     low = max(found.value - reach, least) if least else 0.0
     estimate = min(max(found.estimate, likely, low), ceilings[0])
     high = math.inf if found.doubt else max(found.top + reach, estimate + unseen)
-    return estimate, (min(low, estimate), min(high, ceilings[1]))
+    return float(estimate), (float(min(low, estimate)), float(min(high, ceilings[1])))

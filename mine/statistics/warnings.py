@@ -14,7 +14,7 @@ from mine.statistics.inference import units
 
 MAX_RESOLVED = 5.0  # nats. A network cannot be relied on to draw a dependence that is much sharper
 SLIGHT, SHORT = 0.1, 0.2  # nats
-FEW_UNITS = 500
+FEW_ROWS, FEW_UNITS = 500, 50
 STILL_RISING = 0.02  # nats
 
 
@@ -78,9 +78,12 @@ def possible_subjects(clusters: int, as_rows: float, as_groups: float, p_value: 
 
 
 def scarcity(count: int, rows: int, is_weighted: bool = False) -> list[Notice]:
-    if count >= (FEW_UNITS if count == rows else FEW_UNITS // 10):
+    """`count` is that of the independent units, in effect."""
+    if count < min(rows, FEW_UNITS):
+        few = f"{count} independent groups or stretches of time, in effect"
+    elif rows < FEW_ROWS:
+        few = f"{rows} rows" + ", in effect" * is_weighted
+    else:
         return []
-    what = "rows" if count == rows else "independent groups or stretches of time"
-    what += ", in effect" * (is_weighted or count != rows)
-    message = f"There are only {count} {what}, so the estimate is noisy. Go by the range, and collect more if you can."
+    message = f"There are only {few}, so the estimate is noisy. Go by the range, and collect more if you can."
     return [Notice("few_rows", message)]

@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -73,6 +74,19 @@ def test_the_manuals_estimator_runs_as_written():
 def test_it_gets_conditional_information():
     z, a, b = normal(3, 3000)
     assert mine.estimate(z + a, z + a + b, given=z, estimator=Gaussian()).mi == pytest.approx(np.log(2) / 2, abs=0.05)
+
+
+class ShortOnGiven(Gaussian):
+    def estimate(self, pairs, splits, runtime):
+        return Gaussian(1.0 if "idle" in pairs.x.numeric_names else 0.1).estimate(pairs, splits, runtime)
+
+
+def test_what_the_bound_of_given_misses_is_no_conditional_information():
+    z, noise, idle = normal(3, 3000)
+    x, y = pd.DataFrame({"idle": idle}), (z + noise).clip(min=0)  # ties keep y from being standardised by z
+    found = mine.estimate(x, y - y.mean(), given=z, estimator=[ShortOnGiven(), Gaussian()])
+    assert found.mi == pytest.approx(0, abs=0.02)
+    assert found.p_value > 0.05
 
 
 def test_the_first_of_a_list_gives_mi_and_the_best_gives_the_best_estimate():

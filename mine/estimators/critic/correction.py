@@ -16,7 +16,7 @@ from mine.estimators.critic.scoring import Scorer
 from mine.estimators.limits import CHOICE_ROWS
 from mine.health import summaries
 from mine.nn.critics import Critic
-from mine.statistics.warnings import FEW_UNITS, MAX_RESOLVED, SLIGHT, STILL_RISING
+from mine.statistics.warnings import FEW_ROWS, MAX_RESOLVED, SLIGHT, STILL_RISING
 from mine.storage.critic import Architecture
 from mine.training.fit import Trained
 
@@ -34,7 +34,7 @@ def wanted(architecture: Architecture, first: Trained, scorer: Scorer, folds: Se
     left where the Gaussian critic was not improved on, and its noise is Gaussian.
     """
     rows = min(effective_count(np.bincount(scorer.blocking.originals(fold.train))) for fold in folds)
-    if not architecture.correction or architecture.classes or rows < FEW_UNITS:
+    if not architecture.correction or architecture.classes or rows < FEW_ROWS:
         return [False] * len(folds)
     u, v = (side[..., 0] for side in _embedded(first.critic, scorer, folds))
     noise = (u / u.std(1, keepdim=True) - v / v.std(1, keepdim=True)).cpu().numpy()

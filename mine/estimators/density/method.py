@@ -25,7 +25,7 @@ from mine.estimators.density.training import MaximumLikelihood, Resident, valida
 from mine.estimators.limits import CHOICE_ROWS, FIT_ROWS, NARROW
 from mine.estimators.options import NetworkEstimator
 from mine.statistics.best import FIXED_MODEL, NETWORK
-from mine.statistics.warnings import FEW_UNITS, MAX_RESOLVED, SHORT, SLIGHT, undertraining
+from mine.statistics.warnings import FEW_ROWS, MAX_RESOLVED, SHORT, SLIGHT, undertraining
 from mine.training.fit import train
 from mine.training.runtime import Runtime
 
@@ -111,7 +111,7 @@ class Density(NetworkEstimator):
         is_strong = bound.value > STRONG.get(first.bias_share, 0) or bound.estimate - bound.value > SHORT
         is_settled = any(other.value > bound.value and other.top - other.value < SHORT + SLIGHT for other in others)
         has_classes = pairs.labels or (is_discrete(pairs.x) and is_discrete(pairs.y))
-        can_help = not (first.is_of_encoding or has_classes) and pairs.effective_rows >= FEW_UNITS
+        can_help = not (first.is_of_encoding or has_classes) and pairs.effective_rows >= FEW_ROWS
         if first.is_restricted:  # only they can close its range, and only where a few coordinates hold each wide side
             wide = [side for side in (pairs.x, pairs.y) if is_wide(side)] if can_help and bound.value > SLIGHT else []
             are_sheets = wide and all(sheets.dimension(sheets.values_of(side, splits[0].train)[1]) for side in wide)
