@@ -1,4 +1,4 @@
-"""Benchmark mine on tasks with known mutual information. With no command, run everything, which takes hours."""
+"""Benchmark mine on tasks with known mutual information. With no command, it measures all of docs/benchmarks.md."""
 
 import argparse
 from collections.abc import Sequence
@@ -22,15 +22,17 @@ from scripts.bench import (
 from scripts.bench.estimators import KSG, TEXTBOOK, TORCH_MIST, label
 from scripts.bench.report import Report
 
+# What docs/benchmarks.md reports.
 EVERYTHING = (
-    ["audit"],
-    ["realistic"],
-    ["many-questions"],
-    ["network"],
-    ["timing"],
-    ["accuracy", "--suite", ",".join(tasks.SUITES)],
-    ["calibration"],
-    ["correlation"],
+    f"accuracy --suite {','.join(tasks.SUITES)}",
+    "audit --first 2000",
+    "ablation",
+    "timing --suite beyond-normal --every 5",
+    "many-questions",
+    "network",
+    "realistic preset=fast --seed 8",
+    "calibration",
+    "correlation --every 2",
 )
 
 
@@ -79,8 +81,9 @@ def make_parser() -> argparse.ArgumentParser:
     add_rivals(add_tasks(command("accuracy", "error and CPU seconds, task by task, on one thread")), [])
     add_rivals(add_tasks(command("timing", "the same, side by side")), [TORCH_MIST, "preset=fast", TEXTBOOK])
 
-    sub = add_tasks(command("ablation", "the error with each stage of the method turned off"))
-    sub.set_defaults(suite=[*(suite for suite in tasks.SUITES if not suite.startswith("held-out")), "realistic"])
+    sub = command("ablation", "the error with each stage of the method turned off, on tasks that it serves")
+    sub.add_argument("--only", type=names, default=[], help="only stages whose override holds one of these texts")
+    sub.add_argument("--seeds", type=positive, default=1, help="how many, from --seed on")
 
     sub = command("real", "real data and real networks' activations, against simple baselines")
     sub.add_argument("--only", type=names, default=[], help="only pairs whose name holds one of these texts")
@@ -88,14 +91,14 @@ def make_parser() -> argparse.ArgumentParser:
 
     sub = command("realistic", "the best estimate and its range on embeddings, spike counts, images and tokens")
     sub.add_argument("--only", type=names, default=[], help="only tasks whose name holds one of these texts")
-    sub.add_argument("--seeds", type=positive, default=3, help="how many, from --seed on")
+    sub.add_argument("--seeds", type=positive, default=1, help="how many, from --seed on")
 
     sub = command("calibration", "false alarms, the interval's low end, and power")
     sub.add_argument("--rows", type=sizes, default="200,2000")
-    sub.add_argument("--runs", type=positive, default=200, help="independent runs, and as many dependent, a size")
+    sub.add_argument("--runs", type=positive, default=120, help="independent runs, and as many dependent, a size")
 
     sub = command("many-questions", "a screen beside scikit-learn's, a matrix beside ennemi's, and false discoveries")
-    sub.add_argument("--runs", type=int, default=20, help="of 20,000 independent columns")
+    sub.add_argument("--runs", type=int, default=10, help="of 20,000 independent columns")
 
     sub = command("few-rows", "the permutation test's power, beside Spearman's and distance correlation's")
     sub.add_argument("--rows", type=sizes, default="20,50,200")
@@ -110,9 +113,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     sub = command("network", "F1, false links and time on random networks, beside tigramite's PCMCI")
     sub.add_argument("--rows", type=positive, default=2000)
-    sub.add_argument("--runs", type=positive, default=5)
+    sub.add_argument("--runs", type=positive, default=4)
     sub.add_argument("--peers", nargs="*", choices=["ParCorr", "CMIknn"], default=["ParCorr", "CMIknn"])
-    sub.add_argument("--limit", type=positive, default=300, help="CPU seconds, after which a peer is cut off")
+    sub.add_argument("--limit", type=positive, default=120, help="CPU seconds, after which a peer is cut off")
 
     sub = command("correlation", "the MINE paper's sweep of correlation, for Gaussians in 2 and 20 dimensions")
     sub.add_argument("--rows", type=positive, default=10_000)
@@ -146,7 +149,7 @@ def run(args: argparse.Namespace) -> None:
         seeds = range(args.seed, args.seed + args.seeds)
         realistic.run(report, estimator, accuracy.choose(["realistic"], args.only, 1), seeds)
     elif args.command == "ablation":
-        ablation.run(report, estimator, accuracy.choose(args.suite, args.only, args.every), args.rows, args.seed)
+        ablation.run(report, estimator, args.only, range(args.seed, args.seed + args.seeds))
     else:
         accuracy.run(report, estimators, accuracy.choose(args.suite, args.only, args.every), args.rows, args.seed)
 
@@ -155,7 +158,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser()
     args = parser.parse_args(argv)
     try:
-        for benchmark in [args] if args.command else map(parser.parse_args, EVERYTHING):
+        for benchmark in [args] if args.command else (parser.parse_args(line.split()) for line in EVERYTHING):
             run(benchmark)
     except InputError as error:
         parser.exit(2, f"{error}\n")

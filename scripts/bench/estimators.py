@@ -1,15 +1,11 @@
 """The estimators under test, by name, and one timed estimate on one thread."""
 
 import contextlib
-import importlib
 import io
 import shlex
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,17 +15,14 @@ from scipy.special import digamma
 from threadpoolctl import threadpool_limits
 
 import mine
-from mine.errors import GradientHealthError, InputError
+from mine.errors import GradientHealthError
+from scripts.bench.peers import peer
 from scripts.bench.stages import without
 
 # Any other name is a line of overrides for mine, among which without=STAGE leaves out one of `stages.STAGES`.
 DEFAULT, TORCH_MIST, KSG = "default", "torch-mist", "ksg"
 TEXTBOOK = "experiment=textbook"
 BEST = ("best", "best_low", "best_high")
-
-# torch-mist pins old releases of torch and NumPy but runs on current ones, so it is installed apart, without its pins.
-PEERS = Path(__file__).parents[2] / ".venv" / "peers"
-PEER_PACKAGES = ("torch-mist==0.2.17", "pyro-ppl==1.9.2", "pyro-api==0.1.2", "opt_einsum==3.4.0", "mpld3==0.5.12")
 
 
 def label(overrides: Sequence[str]) -> str:
@@ -104,20 +97,9 @@ def ksg(x: np.ndarray, y: np.ndarray, neighbours: int = 3) -> float:
 
 def torch_mist(x: np.ndarray, y: np.ndarray, seed: int, **options: Any) -> float:
     """torch-mist's MINE at its defaults, with the layer sizes that it needs to be told."""
-    estimate_mi = _import_torch_mist().estimate_mi
+    estimate_mi = peer("torch_mist").estimate_mi
     torch.manual_seed(seed)
     np.random.seed(seed)  # noqa: NPY002 (it draws from the global generator)
     data = (x.astype(np.float32), y.astype(np.float32))
     with contextlib.redirect_stdout(io.StringIO()):
         return float(estimate_mi(data, "mine", hidden_dims=[64, 32], verbose=False, logger=False, **options))
-
-
-@cache
-def _import_torch_mist() -> Any:
-    if not (PEERS / "torch_mist").exists():
-        print(f"Installing torch-mist into {PEERS}", flush=True)
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(PEERS)]
-        if subprocess.run([*command, *PEER_PACKAGES], check=False).returncode:
-            raise InputError("torch-mist could not be installed. Leave it out with --beside, or see pip's message.")
-    sys.path.append(str(PEERS))
-    return importlib.import_module("torch_mist")

@@ -2,8 +2,6 @@
 
 import time
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from scipy.stats import norm
 from sklearn.feature_selection import mutual_info_regression
 
 import mine
+from scripts.bench.peers import peer
 
 Curve = Callable[[np.ndarray], Any]
 LINKS: dict[str, tuple[Curve, Curve]] = {  # the mean and the spread of a column, given a standard normal
@@ -74,9 +73,11 @@ def matrix(rng: np.random.Generator, factors: int) -> None:
     frame = pd.DataFrame(np.column_stack([draw(link, z[factor], rng) for factor, link in columns]))
     known, above = {(a, b): truth(a, b) for a in kinds for b in kinds}, np.triu_indices(len(columns), 1)
     truths = np.array([[known[a, b] * (i == j) for j, b in columns] for i, a in columns])[above]
-    methods = {"mine": lambda: mine.matrix(frame).square().to_numpy()[above]}
-    if find_spec("ennemi"):
-        methods["ennemi"] = lambda: import_module("ennemi").pairwise_mi(frame, max_threads=1).to_numpy()[above]
+    ennemi = peer("ennemi")
+    methods = {
+        "mine": lambda: mine.matrix(frame).square().to_numpy()[above],
+        "ennemi": lambda: ennemi.pairwise_mi(frame, max_threads=1).to_numpy()[above],
+    }
     beside(f"Matrix of 40 columns and 2,000 rows, {np.mean(truths > 0):.0%} linked", truths, methods)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import mine
-from scripts.bench.cmiknn import tigramite
+from scripts.bench.peers import peer
 
 SERIES, LAGS, LINKS = 10, 5, 15
 Link = tuple[int, int, int]  # source, target and lag
@@ -51,9 +51,9 @@ def by_pcmci(values: np.ndarray, test: str) -> set[Link]:
     """With its defaults, and Benjamini and Hochberg's correction at 5%."""
     # Its own search for a block length fails on NumPy 2.4.
     options = {"workers": 1, "seed": 0, "sig_blocklength": 1} if test == "CMIknn" else {}
-    method = tigramite("pcmci").PCMCI(
-        tigramite("data_processing").DataFrame(values),
-        getattr(tigramite(f"independence_tests.{test.lower()}"), test)(**options),
+    method = peer("tigramite.pcmci").PCMCI(
+        peer("tigramite.data_processing").DataFrame(values),
+        getattr(peer(f"tigramite.independence_tests.{test.lower()}"), test)(**options),
     )
     found = method.run_pcmci(tau_min=1, tau_max=LAGS, fdr_method="fdr_bh")["p_matrix"] < 0.05
     return {(a, b, lag) for a, b, lag in np.argwhere(found).tolist() if a != b and lag}
@@ -80,7 +80,7 @@ def run(overrides: Sequence[str], steps: int, seeds: range, peers: Sequence[str]
         f"PCMCI, {test}": partial(by_pcmci, test=test) for test in peers
     }
     if peers:
-        tigramite("pcmci")  # installing it is not timed
+        peer("tigramite.pcmci")  # installing it is not timed
     rows = []
     for seed in seeds:
         values, truth = sample(steps, seed)

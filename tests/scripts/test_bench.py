@@ -76,6 +76,14 @@ def test_calibration_runs_both_kinds_of_data(tmp_path):
     assert "| 200 | 1 + 1 |" in markdown
 
 
+def test_the_ablation_shows_what_a_stage_is_worth(tmp_path):
+    main(["ablation", "preset=fast", "estimator=critic", "--only", "directions", "--out", str(tmp_path)])
+    (csv,) = tmp_path.glob("*.csv")
+    on, off = (part["estimate"].mean() for _, part in pd.read_csv(csv).groupby("estimator", sort=False))
+    assert on > off + 0.1
+    assert "| Projection pursuit | mixed-product, mixed-sine |" in csv.with_suffix(".md").read_text()
+
+
 def test_the_correlation_sweep_covers_both_sizes(tmp_path):
     table, _ = bench(tmp_path, "correlation", "ksg", "--rows", "300", "--every", "6", "--beside")
     assert table["task"].tolist() == [f"gaussian-{dim}-{rho}" for dim in (2, 20) for rho in (-0.99, 0, 0.99)]
