@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ortho_group
 
 from mine import tasks
 from mine.errors import InputError
@@ -23,10 +22,11 @@ class Stage(NamedTuple):
     rows: int = 3000
 
 
+_CURVED = ("product", "ring", "spread", "sine")
 _TRAINED = ("delay", "spiral-multinormal-sparse-3-3-2-2.0", "parity")
 STAGES = {
     "Normal scores, and all that needs them": Stage("preprocessing.enabled=false", ["sawtooth", "needle-cosine"]),
-    "Projection pursuit": Stage("without=directions", ["mixed-product", "mixed-sine"]),
+    "Projection pursuit": Stage("without=directions", [f"mixed-{name}" for name in _CURVED], 1000),
     "Screening": Stage("without=screening", ["delay", "needle-cosine"]),
     "The Gaussian critic": Stage("without=initialisation", ["staircase-cubic-6", "multinormal-dense-5-5-0.5"]),
     "Its ICA": Stage("without=unmixing", ["rotated-cubic-2", "rotated-cubic-6"]),
@@ -46,18 +46,18 @@ STAGES = {
 
 
 def _mixed(task: tasks.Task) -> tasks.Task:
-    """x is rotated together with columns of noise, which keeps the information."""
+    """x is mixed linearly with columns of noise, which keeps the information."""
 
     def draw(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
         x, y = task.sample(rows, int(rng.integers(2**31)))
         x = np.hstack([x / x.std(0), rng.normal(size=(rows, 12))])
-        return x @ ortho_group.rvs(x.shape[1], random_state=rng), y
+        return x @ rng.normal(size=(x.shape[1], x.shape[1])), y
 
     return tasks.Task(f"mixed-{task.name}", draw, lambda: task.mi)
 
 
 def _task(name: str) -> tasks.Task:
-    others = [*realistic.TASKS, *(_mixed(tasks.get(plain)) for plain in ("product", "sine"))]
+    others = [*realistic.TASKS, *(_mixed(tasks.get(plain)) for plain in _CURVED)]
     return next((task for task in others if task.name == name), None) or tasks.get(name)
 
 

@@ -77,11 +77,22 @@ def test_calibration_runs_both_kinds_of_data(tmp_path):
 
 
 def test_the_ablation_shows_what_a_stage_is_worth(tmp_path):
-    main(["ablation", "preset=fast", "estimator=critic", "--only", "directions", "--out", str(tmp_path)])
+    main(
+        [
+            "ablation",
+            "preset=fast",
+            "estimator=critic",
+            "training.max_steps=10",
+            "--only",
+            "unmixing",
+            "--out",
+            str(tmp_path),
+        ]
+    )
     (csv,) = tmp_path.glob("*.csv")
     on, off = (part["estimate"].mean() for _, part in pd.read_csv(csv).groupby("estimator", sort=False))
-    assert on > off + 0.1
-    assert "| Projection pursuit | mixed-product, mixed-sine |" in csv.with_suffix(".md").read_text()
+    assert on > off + 1
+    assert "| Its ICA | rotated-cubic-2, rotated-cubic-6 |" in csv.with_suffix(".md").read_text()
 
 
 def test_the_correlation_sweep_covers_both_sizes(tmp_path):
