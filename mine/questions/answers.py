@@ -76,7 +76,7 @@ class Answers:
         return list(self.remarks)
 
     def plot(self) -> Figure:
-        return draw(self.table, self.title, SIGNIFICANCE, self._has_best_guess)
+        return draw(self.table, self.title, self._has_best_guess)
 
     def write(self, folder: Path) -> list[Path]:
         """Writes the table last, so that it vouches for the plot."""
@@ -107,7 +107,7 @@ class Answers:
             )
         lines += self._under_table()
         if self._has_best_guess:
-            is_bound = all(result.is_bound for result in self.results.values())
+            is_bound = all(result.is_bound and not result.conditional for result in self.results.values())
             lines.append(
                 "The nats are lower bounds. " * is_bound + "A best guess aims at the truth, with no guarantee."
             )

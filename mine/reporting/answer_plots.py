@@ -11,17 +11,18 @@ from mine.config.durations import UNITS, common_unit
 from mine.reporting.answer_table import p_column
 from mine.reporting.names import shortened
 from mine.reporting.plots import BLUE, GREEN, GREY, ORANGE, legible, new_figure
+from mine.reporting.summary import SIGNIFICANCE
 
 MOST_ROWS = 60
 _UNIT_NAMES = {"D": "days", "h": "hours", "min": "minutes", "s": "seconds"}
 
 
-def draw(table: pd.DataFrame, title: str, level: float, has_best_guess: bool) -> Figure:
+def draw(table: pd.DataFrame, title: str, has_best_guess: bool) -> Figure:
     answered = table[table["error"] == ""]
     is_lags = "lag" in table
     shown = answered if is_lags else answered.head(MOST_ROWS)
     figure, (axes,) = new_figure(8, 4.5 if is_lags else 1.8 + 0.24 * len(shown))
-    (_lags if is_lags else _ranking)(axes, shown if has_best_guess else shown.assign(best_estimate=None), level)
+    (_lags if is_lags else _ranking)(axes, shown if has_best_guess else shown.assign(best_estimate=None))
     notes = {f"the first {len(shown)} of {len(answered):,}": len(answered) - len(shown)}
     notes[f"{len(table) - len(answered):,} failed"] = len(table) - len(answered)
     notes_shown = (note for note, count in notes.items() if count)
@@ -30,10 +31,10 @@ def draw(table: pd.DataFrame, title: str, level: float, has_best_guess: bool) ->
     return figure
 
 
-def _kinds(table: pd.DataFrame, level: float) -> list[tuple[pd.DataFrame, dict[str, str]]]:
-    found = table[p_column(table)] < level
+def _kinds(table: pd.DataFrame) -> list[tuple[pd.DataFrame, dict[str, str]]]:
+    found = table[p_column(table)] < SIGNIFICANCE
     kinds = [
-        (table[found], {"color": BLUE, "label": "adjusted " * ("p_adjusted" in table) + f"p < {level}"}),
+        (table[found], {"color": BLUE, "label": "adjusted " * ("p_adjusted" in table) + f"p < {SIGNIFICANCE}"}),
         (table[~found], {"color": GREY, "markerfacecolor": "white", "label": "not significant"}),
     ]
     return [(rows, style) for rows, style in kinds if len(rows)]
@@ -51,9 +52,9 @@ def _mark_best_guesses(axes: Axes, across: pd.Series, up: pd.Series) -> None:
         axes.plot(across, up, "x", color=GREEN, label="best guess, with no guarantee")
 
 
-def _ranking(axes: Axes, table: pd.DataFrame, level: float) -> None:
+def _ranking(axes: Axes, table: pd.DataFrame) -> None:
     axes.axvline(0, color=GREY, linewidth=0.5)
-    for rows, style in _kinds(table, level):
+    for rows, style in _kinds(table):
         axes.hlines(rows.index, rows["interval_low"], rows["interval_high"], color=style["color"])
         axes.plot(rows["mi"], rows.index, "o", **style)  # type: ignore[arg-type]
     _mark_warnings(axes, table, table["mi"], table.index.to_series())
@@ -66,7 +67,7 @@ def _ranking(axes: Axes, table: pd.DataFrame, level: float) -> None:
     axes.grid(axis="y", alpha=0.2)
 
 
-def _lags(axes: Axes, table: pd.DataFrame, level: float) -> None:
+def _lags(axes: Axes, table: pd.DataFrame) -> None:
     unit = "rows"
     if table["lag"].dtype.kind == "m":
         unit = common_unit(table["lag"])
@@ -74,7 +75,7 @@ def _lags(axes: Axes, table: pd.DataFrame, level: float) -> None:
     axes.axhline(0, color=GREY, linewidth=0.5)
     axes.fill_between(table["lag"], table["interval_low"], table["interval_high"], color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(table["lag"], table["mi"], color=BLUE, linewidth=1)
-    for rows, style in _kinds(table, level):
+    for rows, style in _kinds(table):
         axes.plot(rows["lag"], rows["mi"], "o", **style)  # type: ignore[arg-type]
     _mark_warnings(axes, table, table["lag"], table["mi"])
     _mark_best_guesses(axes, table["lag"], table["best_estimate"])

@@ -26,10 +26,6 @@ def array_of(name: str) -> str:
     return re.sub(r"(?<=.)\[\d+\]$", "", name)
 
 
-def sides(pairs: Pairs) -> dict[str, Variable]:
-    return {"x": pairs.x, "y": pairs.y} | ({} if pairs.given is None else {"given": pairs.given})
-
-
 def side_name(variable: Variable, side: str, read_from: Sequence[str] = ()) -> str:
     """The columns that are used. Images and sequences go by those that they were `read_from`."""
     if isinstance(variable, Texts):
@@ -45,4 +41,4 @@ def side_name(variable: Variable, side: str, read_from: Sequence[str] = ()) -> s
 
 
 def side_names(pairs: Pairs) -> dict[str, str]:
-    return {side: side_name(variable, side) for side, variable in sides(pairs).items()}
+    return {side: side_name(variable, side) for side, variable in pairs.sides.items()}

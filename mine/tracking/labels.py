@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mine.data.variables import Pairs, Table, Texts, Variable
-from mine.reporting.names import array_of, shortened, side_name, sides
+from mine.reporting.names import array_of, shortened, side_name
 from mine.tracking.origin import Origin
 
 DESCRIPTION_TAG, QUESTION_TAG, SWEPT_TAG, WARNINGS_TAG = "mlflow.note.content", "question", "mine.swept", "warnings"
@@ -18,7 +18,7 @@ MOST_SCHEMA_COLUMNS = 500  # of each side; every search of runs loads their data
 
 def question(pairs: Pairs, origin: Origin, x: str | None = None) -> str:
     """As in `dose → effect | age`. Built-in data has no names of its own, so it is named first."""
-    names = {side: side_name(variable, side, origin.columns.get(side, ())) for side, variable in sides(pairs).items()}
+    names = {side: side_name(variable, side, origin.columns.get(side, ())) for side, variable in pairs.sides.items()}
     given = f" | {names['given']}" if "given" in names else ""
     return f"{f'{origin.built_in}: ' if origin.built_in else ''}{x or names['x']} → {names['y']}{given}"
 
@@ -36,7 +36,7 @@ def warning_codes(tags: Mapping[str, str]) -> list[str]:
 
 def column_names(pairs: Pairs) -> set[str]:
     """All that a message may call a column."""
-    tables = [variable for variable in sides(pairs).values() if isinstance(variable, Table)]
+    tables = [variable for variable in pairs.sides.values() if isinstance(variable, Table)]
     names = {name for table in tables for name in table.input_names + table.numeric_names + table.categorical_names}
     return names | set(map(array_of, names))
 
@@ -49,7 +49,7 @@ def as_description(text: str) -> str:
 def datasets(pairs: Pairs, digest: str, origin: Origin, x: Sequence[str] = ()) -> list[dict[str, str]]:
     """For each side, the fields of an MLflow `Dataset` and its `context`. `x` are the columns that a screen asks of."""
     found = []
-    for side, variable in sides(pairs).items():
+    for side, variable in pairs.sides.items():
         specs = list(_column_specs(variable, side, origin))
         if x and side == "x":
             specs = [{"name": name, "type": "any", "required": True} for name in x]

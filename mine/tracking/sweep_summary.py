@@ -10,7 +10,7 @@ from mlflow.entities import Run
 
 from mine.reporting.answer_plots import draw
 from mine.reporting.answer_table import safe_csv, table_lines
-from mine.reporting.summary import SIGNIFICANCE, wrapped
+from mine.reporting.summary import wrapped
 from mine.tracking.labels import CONDITIONAL_TAG, REASON_TAG, SWEPT_TAG, swept_name, warning_codes
 
 NUMBERS = ["mi", "interval_low", "interval_high", "p_value", "true_mi"]
@@ -27,7 +27,7 @@ def summarise(runs: Sequence[Run], title: str, folder: Path) -> str:
     answered, lines = table[table["error"] == ""], []
     if len(answered):
         has_best_guess = bool(answered["best_estimate"].notna().all())
-        draw(answered.reset_index(drop=True), title, SIGNIFICANCE, has_best_guess).savefig(folder / "sweep.png")
+        draw(answered.reset_index(drop=True), title, has_best_guess).savefig(folder / "sweep.png")
         lines = [*table_lines(answered, has_best_guess), ""]
     lines += [wrapped(f"{name}: {error}") for name, error in table[["question", "error"]].to_numpy() if error]
     return "\n".join(lines).rstrip()

@@ -90,8 +90,9 @@ def test_transfer_entropy_meets_the_closed_form_and_has_a_direction():
     forth = mine.transfer_entropy(x, y, lags=[2, 3], overrides=BRIEF).table
     assert forth["mi"].tolist() == pytest.approx([np.log(1.36) / 2, 0], abs=0.02)
     assert (forth["p_adjusted"] < 0.05).tolist() == [True, False]
-    back = mine.transfer_entropy(y, x, lags=[1], overrides=BRIEF).table
-    assert abs(back["mi"][0]) < 0.02 and back["p_value"][0] > 0.05
+    back = mine.transfer_entropy(y, x, lags=[1], overrides=BRIEF)
+    assert abs(back.table["mi"][0]) < 0.02 and back.table["p_value"][0] > 0.05
+    assert "best guess" in str(back) and "lower bound" not in str(back)
 
 
 @pytest.mark.parametrize("ask", [mine.estimate, mine.scan_lags])
