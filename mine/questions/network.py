@@ -63,7 +63,7 @@ def plan_network(inputs: Inputs, question: Network, options: DataOptions, index:
     _check_rows(len(series) * len(lags), moments.shape[1])
     present = replace(pairs_at(whole, moments[0]), clock=clock[moments[0]])
     given = [one for one in columns_of(whole.given).values() if one.numeric_names] if whole.given else []
-    network = _Network([*series.values(), *given], len(series), present, moments, reaches, len(lags), options)
+    network = _Network([*series.values(), *given], len(series), present, moments, reaches, len(lags), spacing.options)
     _check_distinct(series, clock)
 
     names, by_target = list(series), []

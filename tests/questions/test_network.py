@@ -31,6 +31,13 @@ def found(monkeypatch):
     return lambda frame, **keywords: links(mine.network(frame, **{"lags": [1, 2]} | keywords))
 
 
+def test_a_links_time_gap_is_its_own_and_not_the_slowest_series(monkeypatch):
+    gaps, (a, noise, slow) = [], normal(3, 1500)
+    monkeypatch.setattr(pipeline, "run", lambda pairs, *_, **__: gaps.append(pairs.time_gap))
+    mine.network(pd.DataFrame({"a": a, "b": np.roll(a, 1) + noise, "slow": lfilter([1], [1, -0.99], slow)}), lags=[1])
+    assert len(gaps) == 1 and gaps[0] <= 2
+
+
 def test_a_link_has_its_nats_and_is_corrected_over_all_candidates_and_the_job_resumes(tmp_path, monkeypatch):
     (a, noise, c), dates = normal(3, 800), pd.date_range("2020-01-01", periods=800)
     frame = pd.DataFrame({"a": a, "$b$": np.roll(a, 2) + noise, "c": c}, dates)

@@ -19,6 +19,7 @@ from mine.estimators.chosen import estimators_of
 from mine.estimators.cross_fit import is_constant
 from mine.estimators.linear_first import LinearFirst
 from mine.io.torch_data import check_no_repeats, check_order, seeded
+from mine.jobs.folder import as_first_asked
 from mine.questions.answers import Answers
 from mine.questions.batch import ask
 from mine.questions.plans import Plan, Question
@@ -64,7 +65,7 @@ def probe(
     chosen = find_layers(model, [layers] if isinstance(layers, str) else layers)
     if dates_of(keywords) is not None:
         raise InputError("probe takes no dates. Put the batches in time order, and pass time=True.")
-    settings = settings_of(overrides, seed, keywords, kind="screen")
+    settings = as_first_asked(settings_of(overrides, seed, keywords, kind="screen"))
     settings = settings if keywords.get("estimator") else _linear_first(settings)
     check_no_repeats(batches)
     if keywords.get("weights") is not None:
