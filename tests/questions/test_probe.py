@@ -1,6 +1,7 @@
 """`mine.probe`: the answers against the truth, and the recording against the model's own outputs."""
 
 import copy
+import json
 import math
 import re
 from functools import partial
@@ -259,3 +260,15 @@ def test_a_folder_of_the_full_method_keeps_its_answers(tmp_path):
     ask = partial(mine.probe, nn.Sequential(nn.Tanh()), [(x, x[:, 0] > 0)], ["0"], overrides=overrides)
     first = ask(output_dir=tmp_path, estimator="auto")
     assert ask(output_dir=tmp_path).table["best_estimate"].tolist() == [first.results["0"].best_estimate]
+
+
+def test_a_folder_goes_on_with_a_key_that_an_earlier_release_accepted(tmp_path):
+    model, batches = nn.Sequential(nn.Linear(1, 1)), [(torch.randn(300, 1), torch.randn(300))]
+    overrides = ["estimator=density", *BRIEF, "tracking.enabled=false"]
+    first = mine.probe(model, batches, "0", overrides=overrides, output_dir=tmp_path)
+    for path in tmp_path.rglob("job.json"):
+        job = json.loads(path.read_text())
+        job["config"]["critic"]["features"] = 7  # of no use to a density model
+        path.write_text(json.dumps(job | {"format_version": 1, "finished": False}))
+    again = mine.probe(model, batches, "0", overrides=[*overrides, "critic.features=7"], output_dir=tmp_path)
+    assert again.table["mi"][0] == first.table["mi"][0]
