@@ -8,6 +8,7 @@ from scipy.special import expit
 from scipy.stats import bernoulli
 
 import mine
+from scripts.bench import audit_questions
 from tests.helpers import brief, fast, gaussian, normal
 
 MOVES = {
@@ -38,6 +39,11 @@ def test_given_may_move_both_sides(move):
 def test_a_link_whose_sign_given_decides():
     (x, y), z = gaussian(1, 0.8, 2000), normal(2000, seed=7)
     assert_finds(fast(x, y[:, 0] * np.sign(z), given=z), 0.511)
+
+
+def test_a_label_that_moves_x_explains_nothing_of_y():
+    question = audit_questions.conditional(43)  # its model's rounding errors would show y
+    assert_finds(brief(question.x, question.y, **question.options), question.truth)
 
 
 def test_within_subjects():

@@ -230,3 +230,11 @@ def test_a_shared_daily_cycle_is_no_transfer():
     cycle, (a, b) = 3 * wave + 1.5 * wave**2, lfilter([1], [1, -0.6], normal(2, 2000))
     found, history = transfer(np.roll(cycle, -3) + a, cycle + b)
     assert found.p_value > 0.05 and gaussian_mi(found.pairs) < 0.005 and history <= 3
+
+
+@pytest.mark.parametrize("kind", [float, str])
+def test_rows_that_share_a_value_of_given_share_its_predictions_exactly(kind):
+    z, (x, y) = np.random.default_rng(1).integers(6, size=800), normal(2, 800)
+    reduced = ask(x + z, y + z, (z + 0.5).astype(kind)).pairs.given
+    assert "predicted[0]" in reduced.numeric_names
+    assert len(np.unique(reduced.numeric[:], axis=0)) == 6

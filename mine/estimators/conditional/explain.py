@@ -215,4 +215,5 @@ def _reduced(pairs: Pairs, z: Side, predictions: np.ndarray, leverage: np.ndarra
     if leverage.max() > 0.5 > leverage.min():  # a row that is alone in its class has no residual on either side
         found = np.hstack([found, leverage])
     names = tuple(f"predicted[{at}]" for at in range(found.shape[1]))
-    return join(given, Table(found, names, z.codes[:, :0], (), (), input_names=names))
+    # Rows with one z must tie exactly: a fit's last digits follow the row's own x and y, and ranking would show them.
+    return join(given, Table(found.round(6), names, z.codes[:, :0], (), (), input_names=names))
