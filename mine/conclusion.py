@@ -16,7 +16,7 @@ from mine.health.summaries import joined
 from mine.reporting.names import side_names
 from mine.reporting.summary import SIGNIFICANCE
 from mine.result import Result
-from mine.statistics.best import Bracket, best_of
+from mine.statistics.best import UNDRAWN, Bracket, best_of
 from mine.statistics.bound import by_row
 from mine.statistics.conditional import SPENT
 from mine.statistics.diagnostics import ScoreHistogram
@@ -61,6 +61,8 @@ def conclude(
     best, best_interval = None, None
     if truth:
         truth = truth.unblurred(found.blur, unit) if found.blur and p_value < SIGNIFICANCE else truth
+        if explained:  # the model of `given` leaves a share undrawn too
+            truth = truth._replace(top=truth.top + UNDRAWN * max(truth.estimate, 0.0))
         columns = sum(row_values(side) for side in (pairs.x, pairs.y))
         unseen = 0.0 if is_constant(pairs) else hidden(columns, pairs.effective_rows, error.effective_units)
         if is_weighted:  # the heavy rows are few, so a fit learns least where it counts most

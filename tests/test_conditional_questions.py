@@ -46,6 +46,12 @@ def test_a_label_that_moves_x_explains_nothing_of_y():
     assert_finds(brief(question.x, question.y, **question.options), question.truth)
 
 
+def test_the_range_allows_for_what_the_model_of_given_leaves():
+    question = audit_questions.conditional(41)  # a curve, behind a function of four columns
+    low, high = brief(question.x, question.y, **question.options).best_interval
+    assert low < question.truth < high + 0.02
+
+
 def test_within_subjects():
     subject = np.arange(1600) // 20
     x, y = (side[:, 0] + 3 * normal(80, seed=5)[subject] for side in gaussian(1, 0.7, 1600))

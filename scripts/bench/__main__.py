@@ -25,7 +25,7 @@ from scripts.bench.report import Report
 # What docs/benchmarks.md reports.
 EVERYTHING = (
     f"accuracy --suite {','.join(tasks.SUITES)}",
-    "audit --first 2000",
+    "audit --first 3000",
     "ablation",
     "timing --suite beyond-normal --every 5",
     "many-questions",
