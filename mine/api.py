@@ -57,8 +57,9 @@ def estimate(
         if settings.output_dir is None:
             result = pipeline.run(pairs, settings)
         else:
+            from mine.jobs.folder import as_first_asked
             from mine.jobs.run import run_job  # only a run that writes needs the tracking
 
-            result = run_job(pairs, settings)
+            result = run_job(pairs, as_first_asked(settings))
     assert result is not None  # a call from Python is rank 0
     return result

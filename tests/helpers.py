@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 
 import mine
@@ -30,3 +32,11 @@ def normal(*shape, seed=0):
 
 def codes(result):
     return {warning.code for warning in result.warnings}
+
+
+def as_unfinished_with_unused_key(folder):
+    """As an earlier release left it, with critic.features=7."""
+    for path in folder.rglob("job.json"):
+        job = json.loads(path.read_text())
+        job["config"]["critic"]["features"] = 7  # of no use to a density model
+        path.write_text(json.dumps(job | {"format_version": 1, "finished": False}))

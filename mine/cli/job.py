@@ -54,9 +54,9 @@ def work(
 
         with runs_from(origin):
             if isinstance(asked, Pairs):
-                answer: object = run_job(asked, settings, sweep=origin.sweep)
+                answer: object = run_job(asked, settings)
             else:
-                answer = ask(asked, settings, origin.sweep, aloud=True)
+                answer = ask(asked, settings, aloud=True)
         if is_first:
             _print_answer(answer, settings, was_finished)
     except (Exception, Interrupted) as error:

@@ -15,7 +15,7 @@ from mine.data.describe import fingerprint
 from mine.data.variables import Pairs
 from mine.errors import InputError
 from mine.estimators.pretrained import passes_kept, with_revisions
-from mine.jobs.folder import JobFolder, as_first_asked, claim, is_finished
+from mine.jobs.folder import JobFolder, claim, is_finished
 from mine.jobs.tracked import LazyRun, has_run, open_run
 from mine.result import Result
 from mine.training.checkpoints import Checkpoints
@@ -30,21 +30,15 @@ class Claim(NamedTuple):
 
 
 def run_job(
-    pairs: Pairs,
-    settings: Settings,
-    *,
-    ranks: Ranks | None = None,
-    parent: Path | None = None,
-    sweep: str | None = None,
+    pairs: Pairs, settings: Settings, *, ranks: Ranks | None = None, parent: Path | None = None
 ) -> Result | None:
     """Estimate into `settings.output_dir`, or return the result that is already there. None on later ranks.
 
-    The MLflow run is nested under that of the folder `parent`, or else grouped with the other jobs of the same `sweep`.
+    The MLflow run is nested under that of the folder `parent`, or else grouped with the other jobs of its sweep.
     """
     ranks = ranks or job_ranks(settings)
     if settings.output_dir is None:
         return pipeline.run(pairs, settings, ranks=ranks)
-    settings = as_first_asked(settings)
     with stop.at_once(ranks.is_first):
         data = input_fingerprint(pairs, settings)
     with claim_together(settings, data, ranks, keep=parent is not None) as (folder, was_finished):
@@ -53,7 +47,7 @@ def run_job(
         checkpoints = Checkpoints(folder.path, settings.checkpoint_seconds)
         if not ranks.is_first:
             return pipeline.run(pairs, settings, ranks=ranks, checkpoints=checkpoints)
-        opener = partial(open_run, folder.path, pairs, data, settings, parent, sweep)
+        opener = partial(open_run, folder.path, pairs, data, settings, parent)
         with passes_kept(checkpoints), LazyRun(opener if settings.tracking.enabled else None) as run:
             result = pipeline.run(pairs, settings, ranks=ranks, logger=run, checkpoints=checkpoints)
             assert result is not None
@@ -69,7 +63,7 @@ def report_job(pairs: Pairs, result: Result, settings: Settings, parent: Path) -
         if was_finished and (has_run(folder.path) or not settings.tracking.enabled):
             return
         folder.write(finished=False)
-        opener = partial(open_run, folder.path, pairs, data, settings, parent, None)
+        opener = partial(open_run, folder.path, pairs, data, settings, parent)
         with LazyRun(opener if settings.tracking.enabled else None) as run:
             run.report(result, folder.path, result.write(folder.path, run.run_id))
         folder.write(finished=True)

@@ -25,25 +25,21 @@ from mine.tracking.record import Record
 from mine.tracking.tracker import Tracker
 
 
-def open_run(
-    folder: Path, pairs: Pairs, digest: str, settings: Settings, parent: Path | None, sweep: str | None
-) -> Tracker:
+def open_run(folder: Path, pairs: Pairs, digest: str, settings: Settings, parent: Path | None) -> Tracker:
     """The run of one estimate. In a batch, `tracking.run_name` says which of its questions this is."""
     origin, name = current_origin(), settings.tracking.run_name
     question = labels.question(pairs, origin)
     if parent and name:
         name = question if question == labels.question(pairs, origin, short_names([name])) else f"{name}: {question}"
     datasets = labels.datasets(pairs, digest, origin)
-    return _open(folder, settings, question, name, parent, sweep, datasets, labels.column_names(pairs))
+    return _open(folder, settings, question, name, parent, datasets, labels.column_names(pairs))
 
 
 def has_run(folder: Path) -> bool:
     return Record(folder.resolve()).size() > 0
 
 
-def batch_opener(
-    folder: Path, first: Pairs, names: Sequence[str], settings: Settings, sweep: str | None
-) -> Callable[[], Tracker]:
+def batch_opener(folder: Path, first: Pairs, names: Sequence[str], settings: Settings) -> Callable[[], Tracker]:
     """For the parent of a batch's runs. `first` has the rows of one question, and `names` say what all ask about."""
     kind, origin = settings.question.kind, current_origin()
     has_target = kind not in WITHOUT_TARGET
@@ -52,7 +48,7 @@ def batch_opener(
     datasets = labels.datasets(first, uuid.uuid4().hex, origin, x)  # no one digest holds for all questions' rows
     datasets = [dataset for dataset in datasets if has_target or dataset["context"] != "y"]
     columns = [*names, *labels.column_names(first)]
-    return partial(_open, folder, settings, question, settings.tracking.run_name, None, sweep, datasets, columns)
+    return partial(_open, folder, settings, question, settings.tracking.run_name, None, datasets, columns)
 
 
 def _open(
@@ -61,7 +57,6 @@ def _open(
     question: str,
     name: str | None,
     parent: Path | None,
-    sweep: str | None,
     datasets: Sequence[Mapping[str, str]],
     columns: Iterable[str],
 ) -> Tracker:
@@ -73,7 +68,16 @@ def _open(
         question, name = f"{swept}: {question}", name and f"{swept}: {name}"
     experiment, params = settings.tracking.experiment, settings.model_dump(mode="json")
     return Tracker(
-        folder, experiment, name, params, tags, parent, sweep, default_name=question, datasets=datasets, names=columns
+        folder,
+        experiment,
+        name,
+        params,
+        tags,
+        parent,
+        origin.sweep,
+        default_name=question,
+        datasets=datasets,
+        names=columns,
     )
 
 

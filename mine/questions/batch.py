@@ -30,7 +30,7 @@ from mine.result import Result
 LEADING = 10  # answers that are sure to get a subfolder, and alone get an MLflow run
 
 
-def ask(plan: Plan, settings: Settings, sweep: str | None = None, aloud: bool = False) -> Answers | None:
+def ask(plan: Plan, settings: Settings, aloud: bool = False) -> Answers | None:
     """None on all ranks but the first. If no question can be answered, the first one's error is raised."""
     ranks, questions = job_ranks(settings), plan.questions
     folder, was_finished, opener = None, False, None
@@ -47,7 +47,7 @@ def ask(plan: Plan, settings: Settings, sweep: str | None = None, aloud: bool = 
             how = "" if is_pairwise else f"{pipeline.describe_estimator(pairs, settings)}\n"
             say(f"For {name!r}: {describe(pairs)}\n{how}")
             if path and settings.tracking.enabled and not was_finished:
-                opener = batch_opener(path, pairs, plan.subjects, settings, sweep)
+                opener = batch_opener(path, pairs, plan.subjects, settings)
             del pairs  # a question's rows are in memory only during its turn
         with LazyRun(opener) as run:
             asker = _Asker(settings, ranks, run, path, aloud)

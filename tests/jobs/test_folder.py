@@ -5,7 +5,7 @@ import pytest
 import mine
 from mine.errors import InputError
 from mine.jobs.folder import claim, is_finished
-from tests.helpers import normal
+from tests.helpers import as_unfinished_with_unused_key, normal
 
 
 def test_every_changed_key_is_named(tmp_path):
@@ -89,7 +89,5 @@ def test_a_call_from_python_goes_on_with_a_key_that_an_earlier_release_accepted(
     x, y = normal(300, 1, seed=0), normal(300, 1, seed=1)
     overrides = ["estimator=density", "preset=fast", "training.max_steps=10", "tracking.enabled=false"]
     first = mine.estimate(x, y, overrides=overrides, output_dir=tmp_path)
-    job = json.loads((tmp_path / "job.json").read_text())
-    job["config"]["critic"]["features"] = 7  # of no use to a density model
-    (tmp_path / "job.json").write_text(json.dumps(job | {"format_version": 1, "finished": False}))
+    as_unfinished_with_unused_key(tmp_path)
     assert mine.estimate(x, y, overrides=[*overrides, "critic.features=7"], output_dir=tmp_path).mi == first.mi

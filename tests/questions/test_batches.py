@@ -16,7 +16,7 @@ from mine.questions.answers import holm
 from mine.questions.batch import ask
 from mine.questions.planning import plan
 from tests.data.helpers import noise
-from tests.helpers import BRIEF, normal
+from tests.helpers import BRIEF, as_unfinished_with_unused_key, normal
 
 QUICK = ["preset=fast", "training.max_steps=30"]
 
@@ -180,9 +180,6 @@ def test_a_call_from_python_goes_on_with_a_key_that_an_earlier_release_accepted(
     x, y = normal(300, 1), normal(300, seed=1)
     overrides = ["estimator=density", *BRIEF, "tracking.enabled=false"]
     first = mine.screen(x, y, overrides=overrides, output_dir=tmp_path)
-    for path in tmp_path.rglob("job.json"):
-        job = json.loads(path.read_text())
-        job["config"]["critic"]["features"] = 7  # of no use to a density model
-        path.write_text(json.dumps(job | {"format_version": 1, "finished": False}))
+    as_unfinished_with_unused_key(tmp_path)
     again = mine.screen(x, y, overrides=[*overrides, "critic.features=7"], output_dir=tmp_path)
     assert again.table["mi"][0] == first.table["mi"][0]

@@ -1,7 +1,6 @@
 """`mine.probe`: the answers against the truth, and the recording against the model's own outputs."""
 
 import copy
-import json
 import math
 import re
 from functools import partial
@@ -19,7 +18,7 @@ import mine
 from mine.data import spool
 from mine.questions.probing.batches import read_batch
 from mine.questions.probing.record import find_layers, record
-from tests.helpers import BRIEF
+from tests.helpers import BRIEF, as_unfinished_with_unused_key
 
 
 @pytest.fixture(autouse=True)
@@ -266,9 +265,6 @@ def test_a_folder_goes_on_with_a_key_that_an_earlier_release_accepted(tmp_path):
     model, batches = nn.Sequential(nn.Linear(1, 1)), [(torch.randn(300, 1), torch.randn(300))]
     overrides = ["estimator=density", *BRIEF, "tracking.enabled=false"]
     first = mine.probe(model, batches, "0", overrides=overrides, output_dir=tmp_path)
-    for path in tmp_path.rglob("job.json"):
-        job = json.loads(path.read_text())
-        job["config"]["critic"]["features"] = 7  # of no use to a density model
-        path.write_text(json.dumps(job | {"format_version": 1, "finished": False}))
+    as_unfinished_with_unused_key(tmp_path)
     again = mine.probe(model, batches, "0", overrides=[*overrides, "critic.features=7"], output_dir=tmp_path)
     assert again.table["mi"][0] == first.table["mi"][0]
